@@ -1,0 +1,3 @@
+from artifactdb.cli import main
+
+main()

@@ -1,0 +1,72 @@
+"""From a live object to something that can be published: export it, pack it, and try loading it."""
+
+import json
+import time
+from dataclasses import dataclass
+from typing import Any, Self
+
+from artifactdb.errors import LoadError
+from artifactdb.keys.target import ArchSource
+from artifactdb.kinds import BYTES, Kind
+from artifactdb.records import ANY_ARCH, Variant
+from artifactdb.repository.packing import Package, pack
+
+
+@dataclass(frozen=True, slots=True)
+class Build:
+    kind: Kind
+    variant: Variant
+    package: Package
+    # What a hit would return, or None if it was not loaded.
+    loaded: Any
+    export_ms: float
+    load_ms: float | None
+
+
+def prepare(kind: Kind, value: object, arch: str | None, archs: ArchSource, cuda_version: str | None) -> Build:
+    """Export `value` for a store whose target is `arch` and `cuda_version`."""
+    started = time.perf_counter()
+    export = kind.export(value, arch)
+    if export.arch not in (None, ANY_ARCH):
+        archs.check(export.arch, arch)
+    package = pack(export)
+    toolchain = json.dumps(export.toolchain, sort_keys=True)
+    variant = Variant(kind.name, export.arch or arch, cuda_version if kind is BYTES else export.cuda_version, toolchain)
+    export_ms = milliseconds_since(started)
+    if not export.try_load:
+        return Build(kind, variant, package, None, export_ms, None)
+    # Some kernels export but do not load. Stored, they would fail in every later process.
+    started = time.perf_counter()
+    try:
+        loaded = kind.load(package)
+    except LoadError as error:
+        raise LoadError(f"{error} It has not been stored.", error.topic) from error
+    return Build(kind, variant, package, loaded, export_ms, milliseconds_since(started))
+
+
+def milliseconds_since(started: float) -> float:
+    return round((time.perf_counter() - started) * 1000, 3)
+
+
+class NotLoaded:
+    """What mode "compile-only" returns for compiled code. Calls do nothing, also `module.f()` and `kernel[grid]()`."""
+
+    def __call__(self, *args: object, **kwargs: object) -> None:
+        pass
+
+    def __getattr__(self, name: str) -> Self:
+        if name.startswith("_"):
+            raise AttributeError(name)
+        return self
+
+    def __getitem__(self, item: object) -> Self:
+        return self
+
+    # Without this, `__getitem__` would make it an endless sequence.
+    __iter__ = None
+
+    def __repr__(self) -> str:
+        return "<compiled, but not loaded: the store's mode is compile-only>"
+
+
+NOT_LOADED = NotLoaded()

@@ -1,0 +1,62 @@
+"""Which GPUs the code embedded in a host object is for. The object says; nothing is guessed."""
+
+import struct
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+from artifactdb.keys.target import device_of
+
+# A fat binary starts with its magic number, version 1 and the header's size, 16.
+_START = struct.pack("<IHH", 0xBA55ED50, 1, 16)
+_LENGTH = struct.Struct("<8xQ")
+# An image's kind, header size, payload size, SM number and flags.
+_IMAGE = struct.Struct("<H2xIQ12xI8xQ")
+_PTX = 1
+_SUFFIX_FLAGS = {1 << 20: "a", 1 << 21: "f"}
+
+
+@dataclass(frozen=True, slots=True)
+class Image:
+    number: int
+    suffix: str
+    is_ptx: bool
+
+    @property
+    def arch(self) -> str:
+        return f"sm_{self.number}{self.suffix}"
+
+    def runs_on(self, number: int) -> bool:
+        if self.suffix == "a":
+            return number == self.number
+        same_major = number // 10 == self.number // 10
+        return number >= self.number and (same_major or (self.is_ptx and not self.suffix))
+
+
+def images(data: bytes) -> list[Image]:
+    return list(_images(data))
+
+
+def arch_to_file_under(data: bytes, target: str | None) -> str | None:
+    """The target if some image runs on it, or else the arch that the code is for. None without GPU code."""
+    found = images(data)
+    device = device_of(target) or ""
+    for image in found:
+        if device_of(image.arch) == device:
+            return image.arch
+    if device.startswith("sm_") and any(image.runs_on(int(device[3:])) for image in found):
+        return target
+    return found[0].arch if found else None
+
+
+def _images(data: bytes) -> Iterator[Image]:
+    start = data.find(_START)
+    while 0 <= start <= len(data) - _LENGTH.size:
+        offset = start + _LENGTH.size
+        end = min(offset + _LENGTH.unpack_from(data, start)[0], len(data))
+        while offset + _IMAGE.size <= end:
+            kind, header_size, size, number, flags = _IMAGE.unpack_from(data, offset)
+            if header_size < _IMAGE.size:
+                break
+            yield Image(number, "".join(s for flag, s in _SUFFIX_FLAGS.items() if flags & flag), kind == _PTX)
+            offset += header_size + size
+        start = data.find(_START, start + 1)

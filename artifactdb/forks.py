@@ -1,0 +1,69 @@
+"""Locks that keep `os.fork` from splitting an operation in two.
+
+A child has only the thread that forked. Whatever another thread was doing stays half done there: a
+held lock, a half-imported module, an SQLite transaction. So a fork waits until it owns every
+`ForkLock`, and both sides release them afterwards.
+"""
+
+import importlib
+import os
+import sys
+import threading
+import weakref
+from types import ModuleType
+from typing import Any
+
+# How long a fork waits for one lock before it lets go of the others, in case their order is the trouble.
+_BACK_OFF_S = 0.1
+
+
+class ForkLock:
+    """Holds `lock`, a reentrant lock that no other thread owns at the moment of a fork."""
+
+    def __init__(self) -> None:
+        self.lock = threading.RLock()
+        with _registry_lock:
+            _registry.add(self)
+
+    def before_fork(self) -> None:
+        """Drop whatever a child must not inherit. Called with `lock` held."""
+
+
+_registry_lock = threading.RLock()
+_registry: "weakref.WeakSet[ForkLock]" = weakref.WeakSet()
+_held: list[threading.RLock] = []
+_imports = ForkLock()
+_imported: dict[str, ModuleType] = {}
+
+
+def lazy_import(name: str) -> Any:
+    """Import a slow module at its first use, such that no child inherits it half imported."""
+    module = _imported.get(name)
+    if module is None or module is not sys.modules.get(name):
+        with _imports.lock:
+            module = _imported[name] = importlib.import_module(name)
+    return module
+
+
+def _acquire_all() -> None:
+    while True:
+        _registry_lock.acquire()
+        _held.append(_registry_lock)
+        owners = list(_registry)
+        for owner in owners:
+            if not owner.lock.acquire(timeout=_BACK_OFF_S):
+                _release_all()
+                break
+            _held.append(owner.lock)
+        else:
+            for owner in owners:
+                owner.before_fork()
+            return
+
+
+def _release_all() -> None:
+    while _held:
+        _held.pop().release()
+
+
+os.register_at_fork(before=_acquire_all, after_in_parent=_release_all, after_in_child=_release_all)

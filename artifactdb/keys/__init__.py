@@ -1,0 +1,1 @@
+"""What makes a hit: canonical keys, source fingerprints, targets and toolchain stamps."""

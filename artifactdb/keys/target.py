@@ -1,0 +1,92 @@
+"""The GPU that a store's artifacts are for."""
+
+import re
+from dataclasses import dataclass
+
+from artifactdb.errors import TargetError
+from artifactdb.keys import devices
+from artifactdb.settings import parsed, variable
+
+# The compilers' own arch variables, consulted in this order after ARTIFACTDB_ARCH.
+COMPILER_VARIABLES = ("CUTE_DSL_ARCH",)
+
+_NVIDIA = re.compile(r"(?:(?:sm|compute)[_ -]?)?([3-9]|[1-9]\d)[._]?(\d) ?([af]?)")
+_AMD = re.compile(r"gfx[_ -]?(\d{1,2}[0-9a-f]{2})(?::[a-z]+[+-])*")
+
+
+@dataclass(frozen=True, slots=True)
+class Target:
+    """A GPU architecture such as "sm_90a" or "gfx942", and the CUDA version that plain bytes carry.
+
+    An arch of None is detected. A kernel's CUDA version is always its compiler's.
+    """
+
+    arch: str | None = None
+    cuda_version: str | None = None
+
+    def __post_init__(self) -> None:
+        for name, parse in (("arch", parse_arch), ("cuda_version", _parse_version)):
+            value = getattr(self, name)
+            given = value is not None and str(value).strip()
+            object.__setattr__(self, name, parsed(name, value, parse) if given else None)
+
+
+def parse_arch(value: object) -> str:
+    """The canonical spelling of an arch: "9.0", "90", "sm90" and (9, 0) are all "sm_90"."""
+    text = ".".join(map(str, value)) if isinstance(value, tuple) else str(value).strip().lower()
+    if match := _NVIDIA.fullmatch(text):
+        return "sm_" + "".join(match.groups())
+    if match := _AMD.fullmatch(text):
+        return f"gfx{match[1]}"
+    raise ValueError("one GPU architecture, such as sm_90a, sm90, 90, 9.0 or gfx942")
+
+
+def device_of(arch: str | None) -> str | None:
+    """The GPU that code for `arch` runs on: both sm_90 and sm_90a code serve a 9.0 device."""
+    return arch.rstrip("af") if arch and arch.startswith("sm_") else arch
+
+
+class ArchSource:
+    """Finds a store's arch: the argument, `ARTIFACTDB_ARCH`, a compiler's variable, the current GPU."""
+
+    def __init__(self, given: str | None) -> None:
+        self._origin = "the store's target=" if given else "ARTIFACTDB_ARCH"
+        self._named = given or variable("ARTIFACTDB_ARCH", parse_arch, None)
+
+    def current(self) -> str | None:
+        return self._named_arch() or devices.current_arch()
+
+    def is_fixed(self) -> bool:
+        """False where the answer depends on which of several different GPUs is current."""
+        return self._named_arch() is not None or not devices.are_mixed()
+
+    def check(self, built_for: str, arch: str | None) -> None:
+        """Raise unless code for `built_for` belongs in a store whose arch is `arch`."""
+        compiler = "the compiler's own variable (CUTE_DSL_ARCH for CuTe, before it is imported)"
+        if arch is None:
+            raise TargetError(
+                f"This kernel was built for {built_for}, but there is no GPU here and no arch is named. Set "
+                f"{compiler} to the GPU that it is for, such as sm_90a, or name that in ARTIFACTDB_ARCH."
+            )
+        if device_of(built_for) != device_of(arch):
+            origin = self._origin if self._named else "the current GPU"
+            raise TargetError(
+                f"This kernel was built for {built_for}, but the target is {arch}, from {origin}. "
+                f"Set {compiler} to {arch}, or change the target."
+            )
+
+    def _named_arch(self) -> str | None:
+        # Read late, because scripts set the compiler's variable just before they import it.
+        if self._named is None:
+            for name in COMPILER_VARIABLES:
+                if arch := variable(name, parse_arch, None):
+                    self._origin, self._named = name, arch
+                    break
+        return self._named
+
+
+def _parse_version(value: object) -> str:
+    match = re.fullmatch(r"(?:cuda|v)?\s*(\d{1,2})(\.\d+)?(\.\d+)?", str(value).strip().lower())
+    if not match:
+        raise ValueError("a CUDA version such as '12.9'")
+    return match[1] + (match[2] or ".0") + (match[3] or "")

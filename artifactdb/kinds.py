@@ -1,0 +1,90 @@
+"""The kinds of artifact. Each has a module in `exporters`, `loaders` and `keys.toolchains`.
+
+Those modules are imported at first use, and an object's kind is told from the names of its classes, so
+no compiler is imported until it is needed.
+"""
+
+from dataclasses import dataclass
+from typing import Any
+
+from artifactdb.errors import ArtifactDBError, ExportError, LoadError, UnsupportedArtifactError
+from artifactdb.forks import lazy_import
+from artifactdb.keys.toolchains import Stamps
+from artifactdb.records import Contents, Export
+
+
+@dataclass(frozen=True, slots=True)
+class Kind:
+    name: str
+    module: str
+    # The classes that it stores, with their subclasses, as "top-level package:class name".
+    classes: tuple[str, ...]
+    # The extra that installs what it needs.
+    extra: str | None = None
+    # Whether it is code to run, which mode "compile-only" replaces with a callable that does nothing.
+    compiled: bool = True
+    # Whether the object is of use as it is. If not, it only describes what `load` makes.
+    live: bool = True
+    # Whether it is built from source that an explicit key does not cover, unless the caller sees to that.
+    needs_sources: bool = True
+
+    def export(self, value: object, arch: str | None) -> Export:
+        """Turn `value` into parts. `arch` is the store's target."""
+        try:
+            return lazy_import(f"artifactdb.exporters.{self.module}").export(value, arch)  # type: ignore[no-any-return]
+        except ArtifactDBError:
+            raise
+        except Exception as error:  # A compiler may raise anything.
+            raise ExportError(f"A {self.name} artifact could not be exported: {self._why(error)}", self.name) from error
+
+    def load(self, contents: Contents) -> Any:
+        try:
+            return lazy_import(f"artifactdb.loaders.{self.module}").load(contents)
+        except ArtifactDBError:
+            raise
+        except Exception as error:
+            raise LoadError(f"A {self.name} artifact cannot be loaded here: {self._why(error)}", self.name) from error
+
+    def stamps(self) -> Stamps:
+        return lazy_import(f"artifactdb.keys.toolchains.{self.module}").STAMPS  # type: ignore[no-any-return]
+
+    def _why(self, error: Exception) -> str:
+        cause = f"{type(error).__name__}: {str(error).strip()}"
+        if self.extra and isinstance(error, ImportError):
+            return f"{cause}. Install artifactdb with the extra [{self.extra}]."
+        return cause
+
+
+_BYTES_LIKE = ("builtins:bytes", "builtins:bytearray", "builtins:memoryview")
+BYTES = Kind("bytes", "plain", _BYTES_LIKE, compiled=False, needs_sources=False)
+
+KINDS = (
+    BYTES,
+    Kind("cute", "cute", ("cutlass:JitCompiledFunction",), extra="cute"),
+    Kind("object-file", "object_file", ("artifactdb:ObjectFile",), extra="cute", live=False),
+)
+
+_BY_NAME = {kind.name: kind for kind in KINDS}
+_BY_CLASS = {name: kind for kind in KINDS for name in kind.classes}
+
+
+def named(name: str) -> Kind | None:
+    """The kind of a stored row, or None if this release does not know it."""
+    return _BY_NAME.get(name)
+
+
+def find(value: object) -> Kind | None:
+    """The kind that stores `value`, if any does."""
+    for cls in type(value).__mro__:
+        if kind := _BY_CLASS.get(f"{str(cls.__module__).partition('.')[0]}:{cls.__name__}"):
+            return kind
+    return None
+
+
+def of(value: object) -> Kind:
+    if kind := find(value):
+        return kind
+    name = f"{type(value).__module__}.{type(value).__qualname__}"
+    raise UnsupportedArtifactError(
+        f"An object of type {name} cannot be stored. Use one of these kinds: {', '.join(_BY_NAME)}.", name
+    )

@@ -1,0 +1,7 @@
+"""Plain bytes."""
+
+from artifactdb.records import Contents
+
+
+def load(contents: Contents) -> bytes:
+    return contents.read("data.bin")

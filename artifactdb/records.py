@@ -1,0 +1,132 @@
+"""The values that cross the layers."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from datetime import UTC, datetime
+from typing import Any, Protocol
+
+# The arch of an artifact that holds no GPU code and does not depend on the target.
+ANY_ARCH = "any"
+
+
+@dataclass(frozen=True, slots=True)
+class Address:
+    """Where a look-up goes. The rows at one address are variants for other GPUs and toolchains."""
+
+    namespace: str
+    key_hash: str
+    fingerprint: str
+
+
+@dataclass(frozen=True, slots=True)
+class Variant:
+    """What an artifact was built for and with. `toolchain` is JSON text."""
+
+    kind: str
+    arch: str | None
+    cuda_version: str | None
+    toolchain: str
+
+
+@dataclass(frozen=True, slots=True)
+class Export:
+    """What an exporter makes of a live object."""
+
+    # File name -> content.
+    parts: Mapping[str, bytes]
+    # What the loader needs besides; JSON.
+    details: Mapping[str, Any] = field(default_factory=dict)
+    # The stamps that a host must match; see `keys.toolchains`.
+    toolchain: Mapping[str, Any] = field(default_factory=dict)
+    # The GPU that the code is for. None takes the target's, as plain bytes do.
+    arch: str | None = None
+    cuda_version: str | None = None
+    # False where loading just to check would do harm, such as registering a global function twice.
+    try_load: bool = True
+
+
+class Contents(Protocol):
+    """What a loader is given: an export's parts and details, already verified."""
+
+    @property
+    def details(self) -> Mapping[str, Any]: ...
+
+    @property
+    def names(self) -> list[str]:
+        """The parts' names."""
+
+    def read(self, name: str) -> bytes:
+        """Decompress one part. This works for as long as the object is held."""
+
+    def digest(self, name: str) -> str:
+        """The SHA-256 of one part, without decompressing it."""
+
+
+@dataclass(frozen=True, slots=True)
+class Description:
+    """The columns of a new row that play no part in a look-up. `key` and `meta` are JSON text."""
+
+    name: str
+    key: str
+    meta: str = "{}"
+    compile_ms: float | None = None
+    export_ms: float | None = None
+    load_ms: float | None = None
+
+
+@dataclass(frozen=True, slots=True)
+class Recipe:
+    """A call of a `cached` function, kept so that it can be built again for other sources, compilers or GPUs."""
+
+    namespace: str
+    # As "module:qualname".
+    function: str
+    # The canonical JSON of its arguments, by name.
+    arguments: str
+    # The folder that its top-level package or script was in, as a hint; empty for a notebook.
+    root: str
+
+
+@dataclass(frozen=True, slots=True)
+class Entry:
+    """One row of `artifacts`. `id` is None for a `put` in mode "off", which stays in memory."""
+
+    id: int | None
+    namespace: str
+    name: str
+    kind: str
+    key_hash: str
+    key: str
+    fingerprint: str
+    arch: str | None
+    cuda_version: str | None
+    toolchain: dict[str, Any]
+    size_bytes: int
+    stored_bytes: int
+    compile_ms: float | None
+    export_ms: float | None
+    load_ms: float | None
+    hits: int
+    created_at: datetime
+    last_used_at: datetime
+    meta: dict[str, Any]
+
+
+@dataclass(frozen=True, slots=True)
+class Stats:
+    """Totals for one namespace, and the size of the files that all namespaces share."""
+
+    entries: int = 0
+    size_bytes: int = 0
+    stored_bytes: int = 0
+    hits: int = 0
+    compile_ms: float = 0.0
+    # The compile time that the hits would have cost.
+    saved_ms: float = 0.0
+    file_bytes: int = 0
+    max_size: int = 0
+
+
+def timestamp(seconds: float) -> str:
+    """A time as the database holds it: ISO 8601 in UTC, of fixed width so that text order is time order."""
+    return datetime.fromtimestamp(seconds, UTC).strftime("%Y-%m-%dT%H:%M:%S.%fZ")

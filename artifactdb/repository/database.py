@@ -1,0 +1,395 @@
+"""Connections to one store file, which outlive forks, lock contention, damage and `rm -rf`.
+
+Every operation is a function that `read` or `write` runs in a transaction, and may run again.
+Whatever goes wrong leaves here as a `StoreError` that names the cause and the remedy.
+"""
+
+import errno
+import fcntl
+import os
+import random
+import sqlite3
+import time
+from collections.abc import Callable
+from contextlib import suppress
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, TypeVar
+
+from artifactdb import locations
+from artifactdb.errors import BusyError, DamageError, NotAStoreError, StoreError, UnwritableError
+from artifactdb.forks import ForkLock, lazy_import
+from artifactdb.repository import files, revisions, wal
+from artifactdb.repository.files import State
+
+if TYPE_CHECKING:
+    import sqlalchemy
+
+T = TypeVar("T")
+
+# How long a lock may be held with nothing written before we give up on it. A holder that keeps writing
+# gets `_PROGRESS_FACTOR` times as long.
+PATIENCE_S = 5.0
+_PROGRESS_FACTOR = 12
+# How long a writer waits for readers to let go of a crowded log.
+_CROWDED_WAIT_S = 1.0
+
+_BUSY = (sqlite3.SQLITE_BUSY, sqlite3.SQLITE_LOCKED, sqlite3.SQLITE_PROTOCOL)
+_UNWRITABLE = (
+    sqlite3.SQLITE_CANTOPEN,
+    sqlite3.SQLITE_FULL,
+    sqlite3.SQLITE_IOERR,
+    sqlite3.SQLITE_PERM,
+    sqlite3.SQLITE_READONLY,
+)
+
+# Not the global generator: drawing from that would change the course of a seeded program.
+_random = random.SystemRandom()
+
+
+class Absent(Exception):
+    """There is no store at the path yet."""
+
+
+class _Damaged(Exception):
+    def __init__(self, inode: int, reason: object) -> None:
+        self.inode, self.reason = inode, reason
+
+
+class Channel(ForkLock):
+    """One connection, used by one thread at a time.
+
+    A child that inherits an open connection loses commits or corrupts the file, whether it closes the
+    connection or leaves it alone. So it is closed before a fork, and each side opens its own later.
+    """
+
+    def __init__(self) -> None:
+        self.connection: sqlite3.Connection | None = None
+        self.inode = 0
+        # For a connection that cannot see changes, the state of the files when it was opened.
+        self.snapshot: object = None
+        self._sql: sqlalchemy.Connection | None = None
+        super().__init__()
+
+    @property
+    def raw(self) -> sqlite3.Connection:
+        assert self.connection is not None
+        return self.connection
+
+    @property
+    def sql(self) -> "sqlalchemy.Connection":
+        """The same connection, for SQLAlchemy. Transactions stay with `Database`."""
+        if self._sql is None:
+            sa = lazy_import("sqlalchemy")
+            engine = sa.create_engine(
+                "sqlite://", creator=lambda: self.raw, poolclass=sa.NullPool, pool_reset_on_return=None
+            )
+            # Connecting rolls back, so this must not happen inside a transaction.
+            self._sql = engine.connect()
+            self._sql.begin()
+        return self._sql
+
+    def close(self) -> None:
+        with self.lock:
+            connection, sql = self.connection, self._sql
+            self.connection = self._sql = self.snapshot = None
+            if sql is not None:
+                with suppress(Exception):  # Rolling back fails if the disk has.
+                    sql.close()
+            if connection is not None:
+                connection.close()
+
+    before_fork = close
+
+
+class Database:
+    """One store file. Reads have a connection of their own, so they never queue behind a write."""
+
+    def __init__(
+        self, path: Path, *, writable: bool, private: bool = False, report: Callable[[StoreError], None]
+    ) -> None:
+        self.path = path
+        self.writable = writable
+        self._name = str(path)
+        self._private = private
+        self._report = report
+        self._reader = Channel()
+        self._writer = Channel()
+        # The state of the log at which we last gave up on a lock. Nobody waits twice for one holder.
+        self._stuck_at: object = None
+        self._crowded_at = wal.CROWDED_BYTES
+
+    def read(self, work: Callable[[Channel], T], *, sqlalchemy: bool = False) -> T:
+        """Run `work` on one consistent view of the store, or raise `Absent`."""
+        return self._run(self._reader, lambda: self._read(work, sqlalchemy), PATIENCE_S)
+
+    def write(
+        self,
+        work: Callable[[Channel], T],
+        *,
+        sqlalchemy: bool = False,
+        create: bool = True,
+        patience: float | None = None,
+    ) -> T:
+        """Run `work` in a write transaction. Without `create`, a missing store raises `Absent`."""
+        if not self.writable:
+            raise UnwritableError(f"{self.path} is opened read-only. Use the mode 'normal' to change it.")
+        patience = PATIENCE_S if patience is None else patience
+        if patience >= PATIENCE_S:
+            self._make_room_in_log()
+        result = self._run(self._writer, lambda: self._write(work, sqlalchemy, create), patience)
+        if files.size_of(self.path, "-wal") > wal.CHECKPOINT_BYTES:
+            self.checkpoint()
+        return result
+
+    def administer(self, work: Callable[[Channel], T], *, create: bool = True, patience: float | None = None) -> T:
+        """Run `work`, which has transactions of its own, on the writing connection."""
+
+        def attempt() -> T:
+            self._connect_writer(create)
+            return work(self._writer)
+
+        return self._run(self._writer, attempt, PATIENCE_S if patience is None else patience)
+
+    def maintain(self, work: Callable[[Channel], T], patience: float = 0.0) -> T | None:
+        """Run upkeep, or leave it for later if it cannot be done now."""
+        with suppress(Absent, BusyError, UnwritableError):
+            return self.administer(work, create=False, patience=patience)
+        return None
+
+    def checkpoint(self) -> None:
+        self.maintain(lambda channel: wal.checkpoint(channel.raw, self.path, channel.inode))
+
+    def close(self) -> None:
+        # A reader that is last to close would leave the log behind if it could not write.
+        self._reader.close()
+        self._writer.close()
+
+    def _read(self, work: Callable[[Channel], T], sqlalchemy: bool) -> T:
+        channel = self._reader
+        if not self._is_current(channel):
+            self._open_reader()
+        if sqlalchemy:
+            channel.sql  # noqa: B018
+        channel.raw.execute("BEGIN")
+        result = work(channel)
+        channel.raw.execute("COMMIT")
+        return result
+
+    def _write(self, work: Callable[[Channel], T], sqlalchemy: bool, create: bool) -> T:
+        channel = self._writer
+        while True:
+            self._connect_writer(create)
+            if sqlalchemy:
+                channel.sql  # noqa: B018
+            channel.raw.execute("BEGIN IMMEDIATE")
+            # Checked in every transaction, since a later release may migrate the file while it is open.
+            if revisions.revision_of(channel.raw, self.path) != revisions.HEAD:
+                channel.raw.rollback()
+                lazy_import("artifactdb.repository.migrate").upgrade(channel.sql, self.path)
+                continue
+            result = work(channel)
+            channel.raw.execute("COMMIT")
+            # A commit to a file that has just been deleted or set aside would be lost.
+            if self._is_current(channel):
+                return result
+
+    def _run(self, channel: Channel, attempt: Callable[[], T], patience: float) -> T:
+        """Repeat `attempt` while the database is locked, and once more after setting a damaged one aside."""
+        pause, repaired = None, False
+        damage: _Damaged | None = None
+        while True:
+            try:
+                with channel.lock:
+                    if damage:
+                        aside = files.set_aside(self.path, damage.inode)
+                    else:
+                        result = self._attempt(channel, attempt)
+                        if channel is self._writer:
+                            self._stuck_at = None
+                        return result
+                reason, damage, repaired = damage.reason, None, True
+                self._report(
+                    DamageError(
+                        f"{self.path} is damaged ({reason}). It is now {aside}, which you can delete, and a "
+                        "new store takes its place. If this recurs, check the disk.",
+                        "file",
+                    )
+                )
+            except _Damaged as error:
+                if repaired or not self._may_write():
+                    raise DamageError(
+                        f"{self.path} is damaged ({error.reason}). Delete or replace it.", "file"
+                    ) from None
+                damage = error
+            except (sqlite3.Error, OSError, files.FolderBusy) as error:
+                if not isinstance(error, files.FolderBusy) and files.error_code(error) not in _BUSY:
+                    raise self._translate(error) from error
+                pause = pause or self._pauses(patience)
+                pause()
+
+    def _attempt(self, channel: Channel, attempt: Callable[[], T]) -> T:
+        try:
+            return attempt()
+        except BaseException as raised:
+            error = getattr(raised, "orig", None) or raised  # SQLAlchemy wraps the driver's errors.
+            if channel.connection and (files.error_code(error) in _BUSY or isinstance(error, DamageError)):
+                channel.connection.rollback()
+            else:
+                channel.close()
+            if files.is_corruption(error):
+                raise _Damaged(channel.inode, error) from error
+            raise error from error.__cause__
+
+    def _pauses(self, patience: float) -> Callable[[], None]:
+        """A function that sleeps before the next attempt, or gives up.
+
+        SQLite's own timeout would hold off Ctrl-C, and some of its locks ignore it.
+        """
+        started = progressed = time.monotonic()
+        state, delay = self._file_state(), 0.0005
+
+        def pause() -> None:
+            nonlocal progressed, state, delay
+            now = time.monotonic()
+            if (new_state := self._file_state()) != state:
+                progressed, state = now, new_state
+            known_stuck = state == self._stuck_at and now - started > 0.05
+            if known_stuck or now - progressed >= patience or now - started >= patience * _PROGRESS_FACTOR:
+                if patience >= PATIENCE_S:
+                    self._stuck_at = state
+                raise BusyError(
+                    f"Another process keeps {self.path} locked. Look for a stopped job, or an sqlite3 shell "
+                    "with an open transaction."
+                )
+            time.sleep(_random.uniform(delay / 2, delay))
+            delay = min(delay * 2, 0.05)
+
+        return pause
+
+    def _make_room_in_log(self) -> None:
+        deadline = None
+        while (size := files.size_of(self.path, "-wal")) > wal.CROWDED_BYTES:
+            if size <= self._crowded_at:
+                return
+            deadline = deadline or time.monotonic() + _CROWDED_WAIT_S
+            self.checkpoint()
+            if time.monotonic() > deadline:
+                # A reader is stopped. Writes go on, and wait again once the log has doubled.
+                self._crowded_at = 2 * size
+                return
+            time.sleep(_random.uniform(0.001, 0.01))
+        self._crowded_at = wal.CROWDED_BYTES
+
+    def _is_current(self, channel: Channel) -> bool:
+        """Whether the channel is open on the file that is at the path now."""
+        if channel.connection is None:
+            return False
+        if channel.snapshot is not None:
+            return channel.snapshot == self._file_state()
+        try:
+            status = os.stat(self._name)
+        except OSError:
+            return False
+        return status.st_ino == channel.inode and status.st_size > 0
+
+    def _open_reader(self) -> None:
+        channel = self._reader
+        channel.close()
+        if not self.path.exists():
+            raise Absent
+        with files.folder_lock(self.path, fcntl.LOCK_SH):
+            if self._examine(channel) is State.BLANK:
+                raise Absent
+            if self._may_write():
+                try:
+                    self._open(channel, "mode=rw")
+                except sqlite3.Error as error:
+                    # On a full disk SQLite cannot make its side files.
+                    if files.error_code(error) not in _UNWRITABLE:
+                        raise
+                    channel.close()
+            if channel.connection is None:
+                # Even a read-only connection makes side files. With an empty log, it needs none.
+                state = self._file_state()
+                quiet = not files.size_of(self.path, "-wal") and not files.size_of(self.path, "-journal")
+                self._open(channel, "immutable=1" if quiet else "mode=ro")
+                channel.snapshot = state if quiet else None
+        revision = revisions.revision_of(channel.raw, self.path)
+        if revision not in (None, revisions.HEAD) and not self._may_write():
+            raise UnwritableError(f"{self.path} has an older schema. Run `artifactdb upgrade` on it.")
+        if revision != revisions.HEAD:
+            raise Absent
+
+    def _connect_writer(self, create: bool) -> None:
+        channel = self._writer
+        while not self._is_current(channel):
+            channel.close()
+            if not self.path.exists():
+                if not create:
+                    raise Absent
+                self.path.parent.mkdir(0o700 if self._private else 0o777, parents=True, exist_ok=True)
+            if not self._may_write():
+                raise PermissionError(errno.EACCES, "it or its folder is read-only")
+            with files.folder_lock(self.path, fcntl.LOCK_SH):
+                if self._examine(channel) is State.STORE:
+                    self._open(channel, "mode=rw")
+                    channel.raw.execute("PRAGMA journal_mode=WAL")
+                    return
+            if not create:
+                raise Absent
+            files.create(self.path, private=self._private)
+
+    def _examine(self, channel: Channel) -> State:
+        if self._private:
+            locations.check_private(self.path)
+        with suppress(FileNotFoundError):
+            channel.inode = self.path.stat().st_ino
+        try:
+            state = files.examine(self.path)
+        except NotAStoreError:
+            # Nobody else keeps files under our name in our own folder.
+            if not (self._private and self.path.is_file()):
+                raise
+            state = State.DAMAGED
+        if state is State.DAMAGED:
+            raise _Damaged(channel.inode, "its header is gone")
+        return state
+
+    def _open(self, channel: Channel, options: str) -> None:
+        connection = files.connect(self.path, options)
+        try:
+            # With NORMAL, a power cut may undo the last commits, but cannot corrupt a WAL database. Without
+            # mmap, a truncated file is an error instead of a SIGBUS. The first line opens the side files.
+            connection.executescript(
+                "PRAGMA schema_version; PRAGMA synchronous=NORMAL; PRAGMA mmap_size=0; PRAGMA secure_delete=OFF;"
+                f"PRAGMA wal_autocheckpoint=0; PRAGMA journal_size_limit={wal.KEPT_BYTES}; PRAGMA foreign_keys=ON"
+            )
+        except BaseException:
+            connection.close()
+            raise
+        channel.connection = connection
+
+    def _may_write(self) -> bool:
+        file_is_writable = os.access(self.path, os.W_OK, effective_ids=True) or not self.path.exists()
+        return self.writable and file_is_writable and os.access(self.path.parent, os.W_OK, effective_ids=True)
+
+    def _file_state(self) -> list[Any]:
+        """Something that changes with every write to the store."""
+        state: list[Any] = []
+        for name in (self._name, f"{self._name}-wal"):
+            with suppress(OSError):
+                status = os.stat(name)
+                state.append((status.st_ino, status.st_size, status.st_mtime_ns))
+        return state
+
+    def _translate(self, error: BaseException) -> StoreError:
+        if not isinstance(error, OSError) and files.error_code(error) not in _UNWRITABLE:
+            return StoreError(f"{self.path} cannot be used ({error}). Delete it, and a new store takes its place.")
+        cause = getattr(error, "strerror", None) or error
+        with suppress(OSError):
+            if os.statvfs(self.path.parent).f_bavail == 0:
+                cause = "the disk is full"
+        return UnwritableError(
+            f"{self.path} cannot be written ({cause}). Free some space or fix the permissions, set "
+            "ARTIFACTDB_PATH to another file, or set ARTIFACTDB_MODE=read-only."
+        )

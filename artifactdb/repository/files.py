@@ -1,0 +1,173 @@
+"""The database file as a file: whose it is, how it is created, and how a damaged one is set aside.
+
+Two rules of SQLite shape this. A process loses its locks on a file when it closes any descriptor of
+it, so a database is only ever opened through SQLite. And the `-wal` and `-shm` files are paired with
+the main file by name alone, so nobody may open a store while those names change hands.
+"""
+
+import enum
+import fcntl
+import os
+import sqlite3
+import stat
+from collections.abc import Iterator
+from contextlib import closing, contextmanager, suppress
+from pathlib import Path
+
+from artifactdb.errors import NotAStoreError
+
+APPLICATION_ID = int.from_bytes(b"ArDB")
+# Most compressed kernels fit one page, which saves SQLite a chain of overflow pages.
+PAGE_SIZE = 16384
+
+_SQLITE_MAGIC = b"SQLite format 3\0"
+# Texts that only a store holds: the schema of one table, and the start of every manifest.
+_MARKS = (b"CREATE TABLE artifact_blobs", b'{"artifactdb":1,"parts":')
+_SIDE_FILES = ("-wal", "-shm", "-journal")
+
+
+class State(enum.Enum):
+    # Missing or empty.
+    BLANK = enum.auto()
+    STORE = enum.auto()
+    DAMAGED = enum.auto()
+
+
+class FolderBusy(Exception):
+    """Another process is opening, creating or replacing a store in the same folder."""
+
+
+def connect(path: Path, options: str) -> sqlite3.Connection:
+    """A connection that never waits and never starts a transaction by itself."""
+    connection = sqlite3.connect(
+        f"{path.as_uri()}?{options}", uri=True, timeout=0, isolation_level=None, check_same_thread=False
+    )
+    # A damaged byte in a text must fail its checksum, not the whole query.
+    connection.text_factory = lambda text: text.decode(errors="replace")
+    return connection
+
+
+def examine(path: Path) -> State:
+    """Find out what is at `path`, without changing a byte of it."""
+    try:
+        status = path.stat()
+    except (FileNotFoundError, NotADirectoryError):
+        return State.BLANK
+    if not stat.S_ISREG(status.st_mode):
+        raise _not_a_store(path, "a folder" if stat.S_ISDIR(status.st_mode) else "not a regular file")
+    if status.st_size == 0:
+        return State.BLANK
+    has_log = size_of(path, "-wal") > 0
+    try:
+        # Opened normally, another program's database would have its journal replayed.
+        with closing(connect(path, "immutable=1")) as connection:
+            connection.execute("PRAGMA writable_schema=ON")  # Lets SQLite read the header of a truncated file.
+            application_id, schema_version = (
+                connection.execute(f"PRAGMA {name}").fetchone()[0] for name in ("application_id", "schema_version")
+            )
+    except sqlite3.DatabaseError as error:
+        if not is_corruption(error):
+            raise
+        application_id = schema_version = None
+    if application_id == APPLICATION_ID:
+        return State.STORE
+    if application_id is None or status.st_size < 512:
+        if _was_a_store(path, status.st_size):
+            return State.DAMAGED
+        raise _not_a_store(path, "not an SQLite database")
+    if application_id == schema_version == 0 and not has_log:
+        return State.BLANK
+    raise _not_a_store(path, "another program's database")
+
+
+def create(path: Path, *, private: bool) -> None:
+    """Make `path` an empty store, unless someone else just has. The tables come from the migrations."""
+    with folder_lock(path, fcntl.LOCK_EX):
+        if examine(path) is not State.BLANK:
+            return
+        if size_of(path) == 0:
+            # Side files of a deleted or emptied store may still be in use, and so may its inode.
+            if _remove_side_files(path):
+                path.unlink(missing_ok=True)
+            path.touch(0o600 if private else 0o666)
+        with closing(connect(path, "mode=rw")) as connection:
+            # The first two only take effect on an empty file, and in this order.
+            connection.execute(f"PRAGMA page_size={PAGE_SIZE}")
+            connection.execute("PRAGMA auto_vacuum=INCREMENTAL")
+            connection.execute(f"PRAGMA application_id={APPLICATION_ID}")
+            connection.execute("PRAGMA journal_mode=WAL")
+
+
+def set_aside(path: Path, inode: int) -> Path:
+    """Move a damaged file out of the way, unless another process has. Only the latest one is kept."""
+    aside = Path(f"{path}.damaged")
+    with suppress(FileNotFoundError), folder_lock(path, fcntl.LOCK_EX):
+        if path.stat().st_ino == inode:
+            path.replace(aside)
+            _remove_side_files(path)
+    return aside
+
+
+@contextmanager
+def folder_lock(path: Path, mode: int) -> Iterator[None]:
+    """Hold the kernel's lock on the folder: shared to open a store, exclusive to create or move one.
+
+    It needs no file, and ends with its process.
+    """
+    try:
+        folder = os.open(path.parent, os.O_RDONLY | os.O_DIRECTORY)
+    except PermissionError:  # A folder that can be entered but not listed.
+        yield
+        return
+    try:
+        try:
+            fcntl.flock(folder, mode | fcntl.LOCK_NB)
+        except BlockingIOError:
+            raise FolderBusy from None
+        except OSError:
+            pass  # This file system has no such locks.
+        yield
+    finally:
+        os.close(folder)
+
+
+def size_of(path: Path, suffix: str = "") -> int:
+    try:
+        return os.stat(f"{path}{suffix}").st_size
+    except OSError:
+        return 0
+
+
+def total_size(path: Path) -> int:
+    return sum(size_of(path, suffix) for suffix in ("", *_SIDE_FILES))
+
+
+def error_code(error: BaseException) -> int:
+    """SQLite's primary result code, or 0 for another error."""
+    return int(getattr(error, "sqlite_errorcode", None) or 0) & 0xFF
+
+
+def is_corruption(error: BaseException) -> bool:
+    # SQLite reports a file whose header names an impossible format as a plain error.
+    unsupported = isinstance(error, sqlite3.Error) and "unsupported file format" in str(error)
+    return unsupported or error_code(error) in (sqlite3.SQLITE_CORRUPT, sqlite3.SQLITE_NOTADB)
+
+
+def _was_a_store(path: Path, size: int) -> bool:
+    """Recognise a store that has lost its header. SQLite cannot use it, so there are no locks to lose."""
+    with path.open("rb") as file:
+        start = file.read(64 * PAGE_SIZE)
+    if size < 512:
+        return start.startswith(_SQLITE_MAGIC + PAGE_SIZE.to_bytes(2))
+    return size % PAGE_SIZE == 0 and b"\0" in start and any(mark in start for mark in _MARKS)
+
+
+def _remove_side_files(path: Path) -> bool:
+    found = [side for suffix in _SIDE_FILES if (side := Path(f"{path}{suffix}")).exists()]
+    for side in found:
+        side.unlink(missing_ok=True)
+    return bool(found)
+
+
+def _not_a_store(path: Path, what: str) -> NotAStoreError:
+    return NotAStoreError(f"{path} is {what}, and has been left as it is. Name another file for the store.")

@@ -1,0 +1,26 @@
+"""The schema revisions that this release knows, so that opening a current store needs no Alembic."""
+
+import sqlite3
+from pathlib import Path
+
+from artifactdb.errors import SchemaTooNewError
+
+# Oldest first. A test holds this against `migrations/versions`.
+KNOWN = ("0001",)
+HEAD = KNOWN[-1]
+
+
+def revision_of(connection: sqlite3.Connection, path: Path) -> str | None:
+    """The file's revision, or None if it has no schema yet."""
+    try:
+        row = connection.execute("SELECT version_num FROM alembic_version").fetchone()
+    except sqlite3.OperationalError as error:
+        if "no such table" not in str(error):
+            raise
+        return None
+    if row and row[0] not in KNOWN:
+        raise SchemaTooNewError(
+            f"{path} has schema revision {row[0]!r}, and this release knows only up to {HEAD!r}. "
+            "Upgrade artifactdb, or set ARTIFACTDB_PATH to another file."
+        )
+    return str(row[0]) if row else None

@@ -1,0 +1,75 @@
+"""The size limit: least recently used rows go first, and their pages go back to the file system."""
+
+import sqlite3
+
+import sqlalchemy as sa
+
+from artifactdb.repository import rows
+from artifactdb.repository.database import Channel, Database
+from artifactdb.repository.schema import artifacts
+
+# Eviction frees a tenth of the limit, up to this much, so that the next puts need none.
+_MARGIN_BYTES = 32 * 2**20
+# Below this the schema and half-empty pages outweigh the artifacts, so those are counted instead.
+_SMALL_STORE_BYTES = 2 * 2**20
+# What a row takes in its tables and indexes, roughly.
+_ROW_BYTES = 1024
+# Each step of shrinking passes through the log, which must stay short.
+_SHRINK_STEP_PAGES = 64
+
+
+def make_room(channel: Channel, needed: int, max_size: int) -> None:
+    """Evict until `needed` more bytes fit. Call it inside a write transaction."""
+    if _used(channel) + needed <= max_size:
+        return
+    rows.remove_orphans(channel.sql)
+    goal = max(max_size - _margin(max_size) - needed, 0)
+    while (excess := _used(channel) - goal) > 0:
+        oldest = sa.select(artifacts.c.id, artifacts.c.stored_bytes).order_by(artifacts.c.last_used_at).limit(500)
+        victims = []
+        for row_id, size in channel.sql.execute(oldest).all():
+            victims.append(row_id)
+            if (excess := excess - size - _ROW_BYTES) <= 0:
+                break
+        if not victims:
+            return
+        rows.remove(channel.sql, victims)
+
+
+def is_oversized(connection: sqlite3.Connection, max_size: int) -> bool:
+    """Whether the file should shrink. A margin of free pages is worth keeping: the next puts fill it."""
+    total, free = _sizes(connection)
+    return free > 0 and (total > max(max_size, _SMALL_STORE_BYTES) or free > 2 * _MARGIN_BYTES)
+
+
+def shrink(database: Database) -> None:
+    """Cut the free pages off the file."""
+
+    def step(channel: Channel) -> bool:
+        # Through `execute`, this pragma would stop after one page.
+        channel.raw.executescript(f"PRAGMA incremental_vacuum({_SHRINK_STEP_PAGES})")
+        return _sizes(channel.raw)[1] > 0 and channel.raw.execute("PRAGMA auto_vacuum").fetchone()[0] != 0
+
+    more: bool | None = True
+    while more:
+        more = database.maintain(step, patience=1.0)
+        database.checkpoint()
+
+
+def _used(channel: Channel) -> int:
+    total, free = _sizes(channel.raw)
+    if total - free > _SMALL_STORE_BYTES:
+        return total - free
+    return channel.sql.scalar(sa.select(sa.func.sum(artifacts.c.stored_bytes))) or 0
+
+
+def _margin(max_size: int) -> int:
+    return min(max_size // 10, _MARGIN_BYTES)
+
+
+def _sizes(connection: sqlite3.Connection) -> tuple[int, int]:
+    """The bytes in all of the file's pages, and in the free ones."""
+    page, total, free = (
+        connection.execute(f"PRAGMA {name}").fetchone()[0] for name in ("page_size", "page_count", "freelist_count")
+    )
+    return total * page, free * page

@@ -1,0 +1,74 @@
+"""One look-up: its key and sources, resolved to an address."""
+
+import hashlib
+import json
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any
+
+from artifactdb.errors import SettingError
+from artifactdb.keys.fingerprint import Fingerprint, combine
+from artifactdb.keys.matching import Matcher
+from artifactdb.keys.target import device_of
+from artifactdb.records import Address, Recipe, Variant
+
+_MAX_NAME = 200
+
+
+class Request:
+    __slots__ = ("_fingerprints", "_matcher", "_name", "address", "arch", "key", "recipe", "slot")
+
+    def __init__(
+        self,
+        namespace: str,
+        key: str,
+        name: str,
+        fingerprints: Sequence[Fingerprint],
+        arch: str | None,
+        matcher: Matcher,
+    ) -> None:
+        # The canonical text.
+        self.key = key
+        self.arch = arch
+        digest = combine([each.digest for each in fingerprints]) if len(fingerprints) > 1 else fingerprints[0].digest
+        self.address = Address(namespace, hashlib.sha256(key.encode()).hexdigest(), digest)
+        # Equal for all the requests that one compile can serve.
+        self.slot = f"{self.address.key_hash} {digest} {device_of(arch)} {namespace}"
+        # For a call of a `cached` function, how to make it again. A function, since only a miss needs it.
+        self.recipe: Callable[[], Recipe] | None = None
+        self._name = name
+        self._fingerprints = fingerprints
+        self._matcher = matcher
+
+    @property
+    def name(self) -> str:
+        """The row's label, as text that any database takes."""
+        return self._name[:_MAX_NAME].encode(errors="backslashreplace").decode().replace("\0", "\\0")
+
+    @property
+    def label(self) -> str:
+        """The request, for a message. As a repr, so that control characters in a key stay text."""
+        return repr(f"{self.name} {self.key[:_MAX_NAME]}".strip())
+
+    def serves(self, variant: Variant) -> bool:
+        return self._matcher.serves(self.arch, variant)
+
+    def check_running(self) -> None:
+        for fingerprint in self._fingerprints:
+            fingerprint.check_running()
+
+    def check_unchanged(self) -> None:
+        for fingerprint in self._fingerprints:
+            fingerprint.check_unchanged()
+
+
+def name_in(key: object) -> str:
+    """The label for an explicit key: the key itself if it is text, or else its first item if that is."""
+    first = key[0] if isinstance(key, tuple | list) and key else key
+    return first if type(first) is str else ""
+
+
+def meta_json(meta: Mapping[str, Any] | None) -> str:
+    try:
+        return json.dumps(dict({} if meta is None else meta), allow_nan=False)
+    except (TypeError, ValueError) as error:
+        raise SettingError(f"meta= must be a dict of JSON values: {error}") from None

@@ -1,0 +1,151 @@
+"""Settings: an argument beats its `ARTIFACTDB_*` variable, which beats the default."""
+
+import logging
+import os
+import re
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from enum import StrEnum
+from pathlib import Path
+from typing import TypeVar
+
+from artifactdb.errors import SettingError
+from artifactdb.trouble import log
+
+T = TypeVar("T")
+
+DEFAULT_MAX_SIZE = 5 * 2**30
+# Longer than the slowest kernels take to build, and shorter than NCCL's default timeout of 600 s.
+DEFAULT_WAIT_S = 300.0
+
+_BYTES = {"": 1, "b": 1, "byte": 1, "bytes": 1} | {
+    prefix + suffix: base**power
+    for power, prefix in enumerate("kmgt", start=1)
+    for suffix, base in (("b", 1000), ("ib", 1024), ("i", 1024), ("", 1024))
+}
+_SECONDS = {
+    unit: factor
+    for units, factor in (
+        (("ms",), 0.001),
+        (("", "s", "sec", "secs", "second", "seconds"), 1),
+        (("m", "min", "mins", "minute", "minutes"), 60),
+        (("h", "hr", "hour", "hours"), 3600),
+        (("d", "day", "days"), 86400),
+        (("w", "week", "weeks"), 604800),
+    )
+    for unit in units
+}
+_SWITCH = dict.fromkeys(("1", "true", "yes", "on"), True) | dict.fromkeys(("0", "false", "no", "off"), False)
+
+
+class Mode(StrEnum):
+    NORMAL = "normal"
+    OFF = "off"
+    READ_ONLY = "read-only"
+    FROZEN = "frozen"
+    COMPILE_ONLY = "compile-only"
+
+
+@dataclass(frozen=True, slots=True)
+class Settings:
+    # None stands for the default location.
+    path: Path | None
+    max_size: int
+    mode: Mode
+    strict: bool
+    wait: float
+
+    @classmethod
+    def resolve(
+        cls,
+        path: object = None,
+        max_size: object = None,
+        mode: object = None,
+        strict: object = None,
+        wait: object = None,
+    ) -> "Settings":
+        return cls(
+            path=setting("path", path, parse_path, None),
+            max_size=setting("max_size", max_size, parse_size, DEFAULT_MAX_SIZE),
+            mode=setting("mode", mode, parse_mode, Mode.NORMAL),
+            strict=setting("strict", strict, parse_switch, False),
+            wait=setting("wait", wait, parse_seconds, DEFAULT_WAIT_S),
+        )
+
+
+def setting(name: str, argument: object, parse: Callable[[object], T], default: T) -> T:
+    """Read the argument `name`, or else its variable."""
+    if argument is not None and str(argument).strip():
+        return parsed(name, argument, parse)
+    return variable(f"ARTIFACTDB_{name.upper()}", parse, default)
+
+
+def variable(name: str, parse: Callable[[object], T], default: T) -> T:
+    text = os.environ.get(name, "").strip()
+    return parsed(name, text, parse) if text else default
+
+
+def parsed(name: str, value: object, parse: Callable[[object], T]) -> T:
+    """Apply a parser, whose `ValueError` lists the accepted forms."""
+    try:
+        return parse(value)
+    except ValueError as error:
+        raise SettingError(f"{name}={value!r} cannot be read: expected {error}") from None
+
+
+def parse_path(value: object) -> Path:
+    if not isinstance(value, str | bytes | os.PathLike) or "\0" in os.fsdecode(value):
+        raise ValueError("the path of a file, such as ~/kernels.db")
+    # Resolved now, so that a later chdir does not move the store and two spellings name one file.
+    return Path(os.path.realpath(os.path.expanduser(os.fsdecode(value))))
+
+
+def parse_size(value: object) -> int:
+    size = _quantity(value, _BYTES)
+    if size is None or size < 1:
+        raise ValueError("a positive number of bytes, or a size such as '5GB', '1.5 gb' or '500 MiB'")
+    return int(size)
+
+
+def parse_seconds(value: object) -> float:
+    seconds = _quantity(value, _SECONDS)
+    if seconds is None:
+        raise ValueError("a number of seconds from 0 up, or a time such as '30s', '5 min' or '7d'")
+    return seconds
+
+
+def parse_mode(value: object) -> Mode:
+    for mode in Mode:
+        if re.sub(r"[\s_-]", "", str(value).lower()) == mode.replace("-", ""):
+            return mode
+    raise ValueError(f"one of {', '.join(Mode)}")
+
+
+def parse_switch(value: object) -> bool:
+    switch = _SWITCH.get(str(value).strip().lower())
+    if switch is None:
+        raise ValueError(f"one of {', '.join(_SWITCH)}")
+    return switch
+
+
+def parse_level(value: object) -> int:
+    level = logging.getLevelNamesMapping().get(str(value).upper())
+    if not level:
+        raise ValueError("one of debug, info, warning, error")
+    return level
+
+
+def configure_logging() -> None:
+    """Apply `ARTIFACTDB_LOG`. The lines go to stderr unless the program has handlers of its own."""
+    if level := variable("ARTIFACTDB_LOG", parse_level, 0):
+        log.setLevel(level)
+        if not log.hasHandlers():
+            handler = logging.StreamHandler()
+            handler.setFormatter(logging.Formatter("artifactdb[%(process)d]: %(message)s"))
+            log.addHandler(handler)
+
+
+def _quantity(value: object, units: Mapping[str, float]) -> float | None:
+    # No commas: "1,500" is 1500 to some people and 1.5 to others.
+    match = re.fullmatch(r"((?:\d+(?:_\d+)*\.?\d*|\.\d+)(?:e[+-]?\d\d?)?)\s*([a-z]*)", str(value).strip().lower())
+    return float(match[1]) * units[match[2]] if match and match[2] in units else None

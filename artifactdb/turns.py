@@ -1,0 +1,93 @@
+"""Compile once: whose turn it is to build a key, among this process's threads and then among processes."""
+
+import os
+import random
+import threading
+import time
+from typing import TYPE_CHECKING, Self
+
+from artifactdb.errors import RecursiveCompileError, WaitTimeoutError
+from artifactdb.trouble import Policy
+
+if TYPE_CHECKING:
+    from artifactdb.repository.leases import Lease
+
+# Waiters poll with a jittered backoff between these bounds.
+_FIRST_PAUSE_S = 0.002
+_LONGEST_PAUSE_S = 0.05
+
+_random = random.SystemRandom()
+
+# For each key that is being built or waited for, the one thread that acts for this process.
+_leaders: dict[object, "Turn"] = {}
+# The keys whose compile function each thread is inside.
+_building: set[tuple[int, object]] = set()
+
+
+def _after_fork_in_child() -> None:
+    _leaders.clear()
+    _building.clear()
+
+
+os.register_at_fork(after_in_child=_after_fork_in_child)
+
+
+class Turn:
+    """One thread's place in the queue for a key. Without a `lease`, other processes are not consulted."""
+
+    def __init__(self, key: object, name: str, lease: "Lease | None", wait: float, policy: Policy) -> None:
+        self.lease = lease
+        self._key = key
+        self._name = name
+        self._wait = wait
+        self._policy = policy
+        self._thread = threading.current_thread()
+        self._deadline = time.monotonic() + wait
+        self._pause = _FIRST_PAUSE_S
+        self._over = threading.Event()
+
+    def __enter__(self) -> Self:
+        if (threading.get_ident(), self._key) in _building:
+            raise RecursiveCompileError(f"The compile function of {self._name} asked for its own key.")
+        _building.add((threading.get_ident(), self._key))
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        try:
+            if self.lease:
+                self.lease.release()
+        finally:
+            _building.discard((threading.get_ident(), self._key))
+            if _leaders.get(self._key) is self:
+                del _leaders[self._key]
+            self._over.set()
+
+    def is_mine(self) -> bool:
+        """Whether to compile now: this thread has the lease, cannot get one, or has waited long enough."""
+        leader = _leaders.setdefault(self._key, self)
+        with self._policy:
+            if leader is self and (self.lease is None or self.lease.try_take()):
+                return True
+            if time.monotonic() < self._deadline:
+                return False
+            if self._wait:
+                raise WaitTimeoutError(
+                    f"Waited {self._wait:g} s for {self._describe(leader)} to build {self._name}, and gave up. "
+                    "If that builder is only slow, raise wait= or ARTIFACTDB_WAIT."
+                )
+        return True
+
+    def pause(self) -> None:
+        """Sleep until it is worth looking again."""
+        remaining = max(self._deadline - time.monotonic(), 0)
+        leader = _leaders.get(self._key)
+        if leader is self:
+            time.sleep(min(_random.uniform(self._pause / 2, self._pause), remaining))
+            self._pause = min(self._pause * 2, _LONGEST_PAUSE_S)
+        elif leader is not None:
+            leader._over.wait(min(remaining, threading.TIMEOUT_MAX))
+
+    def _describe(self, leader: "Turn") -> str:
+        if leader.lease and (holder := leader.lease.holder):
+            return f"process {holder.process.pid} on {holder.process.host}"
+        return f"thread {leader._thread.name} of this process ({os.getpid()})"

@@ -1,0 +1,45 @@
+"""Alembic's entry point, for the library (which passes its connection) and for the `alembic` command."""
+
+import sqlalchemy as sa
+from alembic import context
+from alembic.util import CommandError
+
+from artifactdb import locations
+from artifactdb.errors import ArtifactDBError
+from artifactdb.repository import migrate, revisions, schema
+from artifactdb.repository.database import Channel, Database
+from artifactdb.settings import Settings
+from artifactdb.trouble import Policy
+
+
+def run(sql: sa.Connection) -> None:
+    context.configure(connection=sql, target_metadata=schema.metadata, render_as_batch=True)
+    context.run_migrations()
+
+
+def run_on_named_store() -> None:
+    named = Settings.resolve().path
+    path = named or locations.default_path(create=True)
+
+    def work(channel: Channel) -> None:
+        with migrate.schema_change(channel.sql) as connection:
+            revisions.revision_of(connection, path)  # Refuses a file from a later release.
+            run(channel.sql)
+
+    database = Database(path, writable=True, private=named is None, report=Policy(strict=False).report)
+    try:
+        database.administer(work)
+    finally:
+        database.close()
+
+
+if context.is_offline_mode():
+    context.configure(dialect_name="sqlite", literal_binds=True, render_as_batch=True)
+    context.run_migrations()
+elif "connection" in context.config.attributes:
+    run(context.config.attributes["connection"])
+else:
+    try:
+        run_on_named_store()
+    except ArtifactDBError as error:
+        raise CommandError(str(error)) from error

@@ -1,0 +1,39 @@
+import os
+
+import pytest
+
+import artifactdb
+from artifactdb.keys import devices
+from tests import support
+
+_HAS_HOPPER = devices.current_arch() == "sm_90a"
+
+
+def pytest_runtest_setup(item):
+    if item.get_closest_marker("gpu") and not _HAS_HOPPER:
+        pytest.skip("needs a Hopper GPU")
+
+
+@pytest.fixture(autouse=True)
+def _isolated(request, tmp_path, monkeypatch):
+    """No test sees the user's settings or default store, and only GPU tests see a GPU."""
+    for name in list(os.environ):
+        if name.startswith(("ARTIFACTDB_", "CUTE_DSL_")) and not name.startswith("ARTIFACTDB_TEST_"):
+            monkeypatch.delenv(name)
+    monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path / "cache-home"))
+    if not request.node.get_closest_marker("gpu"):
+        monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "")
+    monkeypatch.setattr(artifactdb.store, "_default", [])
+    yield
+    support.end_children()
+
+
+@pytest.fixture
+def path(tmp_path):
+    return tmp_path / "store" / "kernels.db"
+
+
+@pytest.fixture
+def store(path):
+    with artifactdb.Store(path, sources=()) as store:
+        yield store
