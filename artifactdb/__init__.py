@@ -1,5 +1,8 @@
 """A safe, fast cache for compiled GPU kernels, in one SQLite file."""
 
+import importlib
+from types import ModuleType
+
 from artifactdb.decorator import CachedFunction, CacheInfo
 from artifactdb.errors import (
     ArtifactDBError,
@@ -23,7 +26,7 @@ from artifactdb.errors import (
     WaitTimeoutError,
 )
 from artifactdb.keys.target import Target
-from artifactdb.objects import ObjectFile
+from artifactdb.objects import Files, ObjectFile, SourceModule
 from artifactdb.records import Entry, Stats
 from artifactdb.store import Claim, Store, cached, default_store
 
@@ -38,6 +41,7 @@ __all__ = [
     "DamageError",
     "Entry",
     "ExportError",
+    "Files",
     "FrozenMissError",
     "LoadError",
     "NotAStoreError",
@@ -46,6 +50,7 @@ __all__ = [
     "SchemaTooNewError",
     "SettingError",
     "SourceChangedError",
+    "SourceModule",
     "Stats",
     "Store",
     "StoreError",
@@ -58,3 +63,9 @@ __all__ = [
     "cached",
     "default_store",
 ]
+
+
+def __getattr__(name: str) -> ModuleType:
+    if name in ("cpp", "integrations"):  # Imported at first use, so that `import artifactdb` stays quick.
+        return importlib.import_module(f"{__name__}.{name}")
+    raise AttributeError(f"module {__name__!r} has no attribute {name!r}")

@@ -62,6 +62,9 @@ KINDS = (
     BYTES,
     Kind("cute", "cute", ("cutlass:JitCompiledFunction",), extra="cute"),
     Kind("object-file", "object_file", ("artifactdb:ObjectFile",), extra="cute", live=False),
+    Kind("cpp", "cpp", ("artifactdb:BuiltLibrary",), live=False, needs_sources=False),
+    Kind("files", "files", ("artifactdb:Files",), compiled=False, needs_sources=False),
+    Kind("source", "source", ("artifactdb:SourceModule",), compiled=False, live=False, needs_sources=False),
 )
 
 _BY_NAME = {kind.name: kind for kind in KINDS}

@@ -166,7 +166,7 @@ class Store:
         self, *, sources: Sources = (), env: str | Iterable[str] = (), name: str | None = None
     ) -> Callable[[Callable[P, R]], CachedFunction[P, R]]: ...
 
-    def cached(self, /, *function: Any, **options: Any) -> Any:
+    def cached(self, *function: Any, **options: Any) -> Any:
         """Decorate a function that compiles, so that each of its calls is built once. See `artifactdb.cached`."""
         return decorate(lambda: self, *function, **options)
 
