@@ -1,34 +1,39 @@
 """A safe, fast cache for compiled GPU kernels, in one SQLite file."""
 
 import importlib
-from types import ModuleType
 
-from artifactdb.decorator import CachedFunction, CacheInfo
-from artifactdb.errors import (
-    ArtifactDBError,
-    ArtifactDBWarning,
-    ArtifactTooLargeError,
-    BusyError,
-    DamageError,
-    ExportError,
-    FrozenMissError,
-    LoadError,
-    NotAStoreError,
-    RecursiveCompileError,
-    SchemaTooNewError,
-    SettingError,
-    SourceChangedError,
-    StoreError,
-    TargetError,
-    UnsupportedArtifactError,
-    UnsupportedKeyError,
-    UnwritableError,
-    WaitTimeoutError,
-)
-from artifactdb.keys.target import Target
-from artifactdb.objects import Files, ObjectFile, SourceModule
-from artifactdb.records import Entry, Stats
-from artifactdb.store import Claim, Store, cached, default_store
+# Not `typing`'s, which would double the time that this module takes to import.
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from artifactdb.decorator import CachedFunction, CacheInfo
+    from artifactdb.default import cached, default_store
+    from artifactdb.errors import (
+        ArtifactDBError,
+        ArtifactDBWarning,
+        ArtifactTooLargeError,
+        BusyError,
+        DamageError,
+        ExportError,
+        FrozenMissError,
+        LoadError,
+        NotAStoreError,
+        RecursiveCompileError,
+        SchemaTooNewError,
+        SettingError,
+        SourceChangedError,
+        StoreError,
+        TargetError,
+        UnsupportedArtifactError,
+        UnsupportedKeyError,
+        UnwritableError,
+        WaitTimeoutError,
+    )
+    from artifactdb.explaining import Difference, Explanation
+    from artifactdb.keys.target import Target
+    from artifactdb.objects import Files, ObjectFile, SourceModule
+    from artifactdb.records import Entry, Stats, Transfer
+    from artifactdb.store import Store
+    from artifactdb.turns import Claim
 
 __all__ = [
     "ArtifactDBError",
@@ -39,7 +44,9 @@ __all__ = [
     "CachedFunction",
     "Claim",
     "DamageError",
+    "Difference",
     "Entry",
+    "Explanation",
     "ExportError",
     "Files",
     "FrozenMissError",
@@ -56,6 +63,7 @@ __all__ = [
     "StoreError",
     "Target",
     "TargetError",
+    "Transfer",
     "UnsupportedArtifactError",
     "UnsupportedKeyError",
     "UnwritableError",
@@ -64,8 +72,32 @@ __all__ = [
     "default_store",
 ]
 
+# Each name is imported at its first use, so that `artifactdb --help` and `artifactdb run` start quickly.
+_HOMES = {
+    "decorator": ("CachedFunction", "CacheInfo"),
+    "default": ("cached", "default_store"),
+    "errors": tuple(name for name in __all__ if name.endswith(("Error", "Warning"))),
+    "explaining": ("Difference", "Explanation"),
+    "keys.target": ("Target",),
+    "objects": ("Files", "ObjectFile", "SourceModule"),
+    "records": ("Entry", "Stats", "Transfer"),
+    "store": ("Store",),
+    "turns": ("Claim",),
+}
+_SUBPACKAGES = ("cpp", "integrations")
 
-def __getattr__(name: str) -> ModuleType:
-    if name in ("cpp", "integrations"):  # Imported at first use, so that `import artifactdb` stays quick.
-        return importlib.import_module(f"{__name__}.{name}")
-    raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+
+def __dir__() -> list[str]:
+    return [*__all__, *_SUBPACKAGES]
+
+
+if not TYPE_CHECKING:  # Or a type checker would accept any name.
+
+    def __getattr__(name: str) -> object:
+        if name in _SUBPACKAGES:
+            return importlib.import_module(f"{__name__}.{name}")
+        for home, names in _HOMES.items():
+            if name in names:
+                globals()[name] = getattr(importlib.import_module(f"{__name__}.{home}"), name)
+                return globals()[name]
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")

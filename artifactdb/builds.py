@@ -8,8 +8,9 @@ from typing import Any, Self
 from artifactdb.errors import LoadError
 from artifactdb.keys.target import ArchSource
 from artifactdb.kinds import BYTES, Kind
-from artifactdb.records import ANY_ARCH, Variant
-from artifactdb.repository.packing import Package, pack
+from artifactdb.records import ANY_ARCH, Description, Variant
+from artifactdb.repository.packing import Package, Publication, pack
+from artifactdb.requests import Request
 
 
 @dataclass(frozen=True, slots=True)
@@ -42,6 +43,14 @@ def prepare(kind: Kind, value: object, arch: str | None, archs: ArchSource, cuda
     except LoadError as error:
         raise LoadError(f"{error} It has not been stored.", error.topic) from error
     return Build(kind, variant, package, loaded, export_ms, milliseconds_since(started))
+
+
+def publication(request: Request, build: Build, *, meta: str = "{}", compile_ms: float | None = None) -> Publication:
+    description = Description(request.name, request.key, meta, compile_ms, build.export_ms, build.load_ms)
+    recipe = request.recipe() if request.recipe else None
+    return Publication(
+        request.address, build.variant, build.package, description, lambda: json.dumps(request.sources()), recipe
+    )
 
 
 def milliseconds_since(started: float) -> float:

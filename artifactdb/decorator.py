@@ -8,7 +8,9 @@ from json.encoder import encode_basestring as quote
 from types import FunctionType
 from typing import TYPE_CHECKING, Any, NamedTuple, ParamSpec, Protocol, TypeVar
 
+from artifactdb import explaining
 from artifactdb.errors import SettingError
+from artifactdb.explaining import Explanation
 from artifactdb.keys import bytecode, modules
 from artifactdb.keys.canonical import Encoder, qualified_name
 from artifactdb.keys.fingerprint import Fingerprint, Sources, parse_sources
@@ -43,6 +45,9 @@ class CachedFunction(Protocol[P, R_co]):
     def __wrapped__(self) -> Callable[P, R_co]: ...
 
     def __call__(self, *args: P.args, **kwargs: P.kwargs) -> R_co: ...
+
+    def explain(self, *args: P.args, **kwargs: P.kwargs) -> Explanation:
+        """Where this call would hit, or how it differs from the nearest entry."""
 
     def cache_info(self) -> CacheInfo: ...
 
@@ -91,7 +96,7 @@ def decorate(
         hits = 0
         calls.clear()
 
-    vars(wrapper).update(cache_info=cache_info, cache_clear=cache_clear, _calls=calls)
+    vars(wrapper).update(cache_info=cache_info, cache_clear=cache_clear, explain=calls.explain, _calls=calls)
     return wrapper
 
 
@@ -148,14 +153,21 @@ class Calls:
             return self._function(*args, **kwargs)
 
         request = self._request(store, arguments, encoder, arch)
-        request.recipe = lambda: Recipe(store.namespace, qualified_name(self._function), arguments, self._folder())
         result = store._obtain(request, compile_fn)
         self.hits += not compiled
         return self.results.setdefault((arguments, arch), (request, result))[1]
 
+    def explain(self, *args: Any, **kwargs: Any) -> Explanation:
+        store, encoder = self.store(), Encoder()
+        arguments = encoder.encode_fields(self._binder.names, self._binder.bind(args, kwargs), "The argument")
+        arch = store._archs.current()
+        if known := self.results.get((arguments, arch)):
+            return explaining.hit(known[0], "memory")
+        return store._explain(self._request(store, arguments, encoder, arch))
+
     def clear(self) -> None:
         for request, _ in list(self.results.values()):
-            self.store()._forget(request)
+            self.store()._memory.forget(request.slot)
         self.quick.clear()
         self.results.clear()
         self._passed.clear()
@@ -186,7 +198,9 @@ class Calls:
         if self._variables:
             key += f',"env":{encoder.encode({name: os.environ.get(name) or None for name in self._variables})}'
         fingerprints[2:] = sorted(fingerprints[2:], key=lambda fingerprint: fingerprint.digest)
-        return store._request(key + "}", self._name or root.name.replace(":", "."), fingerprints, arch)
+        request = store._request(key + "}", self._name or root.name.replace(":", "."), fingerprints, arch)
+        request.recipe = lambda: Recipe(store.namespace, root.name, arguments, self._folder())
+        return request
 
     def _folder(self) -> str:
         sources = modules.sources_of(bytecode.layers(self._function)[-1].__globals__)

@@ -45,6 +45,16 @@ def lazy_import(name: str) -> Any:
     return module
 
 
+class Deferred:
+    """Stands for a module, which is imported when one of its attributes is first read."""
+
+    def __init__(self, name: str) -> None:
+        self._name = name
+
+    def __getattr__(self, attribute: str) -> Any:
+        return getattr(lazy_import(self._name), attribute)
+
+
 def _acquire_all() -> None:
     while True:
         _registry_lock.acquire()

@@ -1,7 +1,7 @@
 """The values that cross the layers."""
 
-from collections.abc import Mapping
-from dataclasses import dataclass, field
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field, fields
 from datetime import UTC, datetime
 from typing import Any, Protocol
 
@@ -60,6 +60,23 @@ class Contents(Protocol):
 
     def digest(self, name: str) -> str:
         """The SHA-256 of one part, without decompressing it."""
+
+
+class Lease(Protocol):
+    """One process's attempt to be the builder of one slot, on this host or among all."""
+
+    # How long a waiter may sleep between two looks.
+    longest_pause_s: float
+
+    @property
+    def held_by(self) -> str | None:
+        """Who held the slot at the last `try_take`, for a message."""
+
+    def try_take(self) -> bool:
+        """Take the lease if it is free or its holder is dead."""
+
+    def release(self) -> None:
+        """End the attempt, whether or not it took the lease. This raises no `StoreError`."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -125,6 +142,73 @@ class Stats:
     saved_ms: float = 0.0
     file_bytes: int = 0
     max_size: int = 0
+
+
+@dataclass(frozen=True, slots=True)
+class Selection:
+    """Filters on rows; an empty one takes all. Build it with `selections.select`."""
+
+    ids: tuple[int, ...] = ()
+    namespaces: tuple[str, ...] = ()
+    # Patterns, in which * and ? are wildcards.
+    names: tuple[str, ...] = ()
+    kinds: tuple[str, ...] = ()
+    archs: tuple[str, ...] = ()
+    used_since: str | None = None
+    used_before: str | None = None
+
+
+@dataclass(frozen=True, slots=True)
+class Transfer:
+    """The outcome of copying entries: an export, import, push or pull."""
+
+    copied: int = 0
+    # Those that the target had already.
+    present: int = 0
+    stored_bytes: int = 0
+    # A line for each entry that failed its checks, and was left out.
+    damaged: tuple[str, ...] = ()
+
+    @property
+    def total(self) -> int:
+        return self.copied + self.present + len(self.damaged)
+
+    def __add__(self, other: "Transfer") -> "Transfer":
+        return Transfer(*(getattr(self, each.name) + getattr(other, each.name) for each in fields(self)))
+
+
+# Called as long work goes on, with the number of items done and their total.
+Progress = Callable[[int, int], object]
+
+
+@dataclass(frozen=True, slots=True)
+class Neighbour:
+    """An entry that a miss is compared with."""
+
+    id: int
+    key: str
+    address: Address
+    variant: Variant
+
+
+@dataclass(frozen=True, slots=True)
+class Removal:
+    # "evicted" or "removed".
+    reason: str
+    at: str
+
+
+@dataclass(frozen=True, slots=True)
+class Miss:
+    """A look-up that led to a compile, or would have. `differences` is JSON text."""
+
+    at: str
+    pid: int
+    namespace: str
+    name: str
+    reason: str
+    text: str
+    differences: str
 
 
 def timestamp(seconds: float) -> str:

@@ -46,8 +46,21 @@ class Request:
 
     @property
     def label(self) -> str:
-        """The request, for a message. As a repr, so that control characters in a key stay text."""
-        return repr(f"{self.name} {self.key[:_MAX_NAME]}".strip())
+        """The request, for a message. Control characters in a key stay text."""
+        text = f"{self.name}({shown_arguments(self.recipe().arguments)})" if self.recipe else f"The key {self.key}"
+        text = text if len(text) <= _MAX_NAME else f"{text[:_MAX_NAME]}..."
+        return text if text.isprintable() else repr(text)[1:-1]
+
+    @property
+    def cuda_version(self) -> str | None:
+        return self._matcher.cuda_version
+
+    def sources(self) -> dict[str, dict[str, str]]:
+        """What the fingerprint is made of, so that a later miss can name what changed."""
+        return {
+            "files": {label: digest[:16] for each in self._fingerprints for label, digest in each.files},
+            "code": {label: text[-100:] for each in self._fingerprints for label, text in each.extra},
+        }
 
     def serves(self, variant: Variant) -> bool:
         return self._matcher.serves(self.arch, variant)
@@ -59,6 +72,25 @@ class Request:
     def check_unchanged(self) -> None:
         for fingerprint in self._fingerprints:
             fingerprint.check_unchanged()
+
+
+def shown_arguments(arguments: str) -> str:
+    """A call's canonical arguments, much as they were typed."""
+    return ", ".join(f"{name}={shown(value)}" for name, value in json.loads(arguments).items())
+
+
+def shown(value: Any) -> str:
+    """A piece of a canonical key, for people."""
+    match value:
+        case {"class": str(name)} | {"function": str(name)} | {"torch.dtype": str(name)}:
+            return name.rpartition(":")[2]
+        case {"enum": [str(cls), str(member), *_]}:
+            return f"{cls.rpartition(':')[2]}.{member}"
+        case list():
+            return f"({', '.join(map(shown, value))}{',' if len(value) == 1 else ''})"
+        case dict():
+            return json.dumps(value, ensure_ascii=False)
+    return repr(value)
 
 
 def name_in(key: object) -> str:

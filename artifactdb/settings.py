@@ -3,16 +3,18 @@
 import logging
 import os
 import re
-from collections.abc import Callable, Mapping
-from dataclasses import dataclass
+from collections.abc import Callable, Iterable, Mapping
+from dataclasses import dataclass, field
 from enum import StrEnum
 from pathlib import Path
 from typing import TypeVar
 
+from artifactdb import overrides
 from artifactdb.errors import SettingError
 from artifactdb.trouble import log
 
 T = TypeVar("T")
+Layers = str | os.PathLike[str] | Iterable[str | os.PathLike[str]]
 
 DEFAULT_MAX_SIZE = 5 * 2**30
 # Longer than the slowest kernels take to build, and shorter than NCCL's default timeout of 600 s.
@@ -45,6 +47,10 @@ class Mode(StrEnum):
     FROZEN = "frozen"
     COMPILE_ONLY = "compile-only"
 
+    @property
+    def builds_to_disk(self) -> bool:
+        return self in (Mode.NORMAL, Mode.COMPILE_ONLY)
+
 
 @dataclass(frozen=True, slots=True)
 class Settings:
@@ -54,6 +60,9 @@ class Settings:
     mode: Mode
     strict: bool
     wait: float
+    layers: tuple[Path, ...]
+    # Kept out of the repr, since it may hold a password.
+    remote: str | None = field(repr=False)
 
     @classmethod
     def resolve(
@@ -63,13 +72,19 @@ class Settings:
         mode: object = None,
         strict: object = None,
         wait: object = None,
+        layers: object = None,
+        remote: object = None,
     ) -> "Settings":
+        asked_mode = setting("mode", mode, parse_mode, Mode.NORMAL)
         return cls(
-            path=setting("path", path, parse_path, None),
+            path=setting("path", overrides.forced.get("path", path), parse_path, None),
             max_size=setting("max_size", max_size, parse_size, DEFAULT_MAX_SIZE),
-            mode=setting("mode", mode, parse_mode, Mode.NORMAL),
+            mode=asked_mode if asked_mode is Mode.OFF else parse_mode(overrides.forced.get("mode", asked_mode)),
             strict=setting("strict", strict, parse_switch, False),
             wait=setting("wait", wait, parse_seconds, DEFAULT_WAIT_S),
+            # The default argument is an empty tuple. An empty list turns the variable's layers off.
+            layers=setting("layers", None if layers == () else layers, parse_layers, ()),
+            remote=_remote_url(remote),
         )
 
 
@@ -98,6 +113,12 @@ def parse_path(value: object) -> Path:
         raise ValueError("the path of a file, such as ~/kernels.db")
     # Resolved now, so that a later chdir does not move the store and two spellings name one file.
     return Path(os.path.realpath(os.path.expanduser(os.fsdecode(value))))
+
+
+def parse_layers(value: object) -> tuple[Path, ...]:
+    if isinstance(value, str):
+        value = [part.strip() for part in value.split(os.pathsep) if part.strip()]
+    return tuple(map(parse_path, value if isinstance(value, Iterable) else [value]))
 
 
 def parse_size(value: object) -> int:
@@ -143,6 +164,16 @@ def configure_logging() -> None:
             handler = logging.StreamHandler()
             handler.setFormatter(logging.Formatter("artifactdb[%(process)d]: %(message)s"))
             log.addHandler(handler)
+
+
+def _remote_url(argument: object) -> str | None:
+    """The URL with its scheme in canonical form. No error repeats it, since it may hold a password."""
+    name = "ARTIFACTDB_REMOTE" if argument is None else "remote="
+    text = str(os.environ.get(name, "") if argument is None else argument).strip()
+    scheme = re.match(r"postgres(ql)?(\+psycopg)?://", text, re.IGNORECASE)
+    if text and not scheme:
+        raise SettingError(f"{name} cannot be read: expected a URL such as postgresql://user@host/database")
+    return f"postgresql://{text[scheme.end() :]}" if scheme else None
 
 
 def _quantity(value: object, units: Mapping[str, float]) -> float | None:

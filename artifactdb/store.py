@@ -1,49 +1,44 @@
-"""The store: look in memory, then in the file, and otherwise compile once and publish."""
+"""The store: look in memory, the file, the layers and the remote, and otherwise compile once and publish."""
 
 import logging
 import os
 import time
 import weakref
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from contextlib import contextmanager, nullcontext
+from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext, suppress
 from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, ParamSpec, Self, TypeVar, overload
 
-from artifactdb import builds, kinds
+from artifactdb import builds, explaining, kinds, overrides
 from artifactdb.builds import NOT_LOADED, Build
 from artifactdb.decorator import CachedFunction, decorate
-from artifactdb.errors import FrozenMissError, SettingError, UnwritableError
-from artifactdb.forks import ForkLock
+from artifactdb.errors import FrozenMissError, SettingError, StoreError, UnwritableError
+from artifactdb.explaining import Explanation
+from artifactdb.forks import lazy_import
 from artifactdb.keys import canonical
 from artifactdb.keys.fingerprint import Fingerprint, Sources, parse_sources, store_files
 from artifactdb.keys.matching import Matcher
 from artifactdb.keys.target import ArchSource, Target
-from artifactdb.records import Description, Entry, Stats
+from artifactdb.memory import MISSING, Memory
+from artifactdb.records import Entry, Stats, Transfer
+from artifactdb.repository.layers import Layer
 from artifactdb.repository.local import LocalRepository, unstored_entry
 from artifactdb.repository.lookup import Found
 from artifactdb.repository.opening import open_local
+from artifactdb.repository.packing import Publication
 from artifactdb.requests import Request, meta_json, name_in
-from artifactdb.settings import Mode, Settings, configure_logging
+from artifactdb.selections import Names, select
+from artifactdb.settings import Layers, Mode, Settings, configure_logging
 from artifactdb.trouble import Policy, log
-from artifactdb.turns import Turn
+from artifactdb.turns import Claim, Turn
 
 if TYPE_CHECKING:
-    from artifactdb.repository.leases import Lease
+    from artifactdb.repository.remote import RemoteRepository
 
 P = ParamSpec("P")
 R = TypeVar("R")
-
-_MISSING: Any = object()
-
-
-class Claim:
-    """Either an artifact, or the turn to build it. `fill` stores a build, and returns what a hit would."""
-
-    def __init__(self, value: Any, fill: Callable[[Any], Any]) -> None:
-        self.hit = value is not _MISSING
-        self.artifact = value if self.hit else None
-        self.fill = fill
+StrPath = str | os.PathLike[str]
 
 
 class Store:
@@ -54,12 +49,14 @@ class Store:
 
     def __init__(
         self,
-        path: str | os.PathLike[str] | None = None,
+        path: StrPath | None = None,
         *,
         namespace: str = "default",
         sources: Sources | None = None,
         target: Target | str | None = None,
         max_size: int | str | None = None,
+        layers: Layers = (),
+        remote: str | None = None,
         mode: str | None = None,
         strict: bool | None = None,
         wait: float | str | None = None,
@@ -67,7 +64,7 @@ class Store:
         if not isinstance(namespace, str) or not namespace or not namespace.isprintable():
             raise SettingError(f"namespace={namespace!r} cannot be used: expected printable text")
         configure_logging()
-        settings = Settings.resolve(path, max_size, mode, strict, wait)
+        settings = Settings.resolve(path, max_size, mode, strict, wait, layers, remote)
         target = target if isinstance(target, Target) else Target(target)
         listed = parse_sources(() if sources is None else sources)
 
@@ -75,19 +72,26 @@ class Store:
         self.mode = settings.mode
         self._settings = settings
         self._has_sources = sources is not None
-        self._archs = ArchSource(target.arch)
+        self._archs = ArchSource(overrides.forced.get("arch", target.arch))
         self._matcher = Matcher(target.cuda_version)
         self._policy = Policy(settings.strict)
-        # Slot -> what this process has loaded or built, and the slots among them that are not on disk.
-        self._memory: dict[str, Any] = {}
-        self._unstored: set[str] = set()
+        self._memory = Memory()
         self._local: LocalRepository | None = None
+        self._layers: list[Layer] = []
+        self._remote: RemoteRepository | None = None
         if self.mode is not Mode.OFF:
-            create = self.mode in (Mode.NORMAL, Mode.COMPILE_ONLY)
-            self._local = open_local(settings, self._policy.report, create=create)
-            store_files.add(str(self._local.database.path))
-            weakref.finalize(self, self._local.close)  # Also runs at exit.
+            self._open(settings)
         self._fingerprint = Fingerprint(listed)
+
+    def _open(self, settings: Settings) -> None:
+        self._local = open_local(settings, self._policy.report, create=self.mode.builds_to_disk)
+        self._layers = [Layer(path) for path in (*self._local.underlays, *settings.layers)]
+        if settings.remote:
+            remote = lazy_import("artifactdb.repository.remote")
+            self._remote = remote.RemoteRepository(settings.remote, writable=self._local.is_writable)
+        store_files.update(str(tier.database.path) for tier in (self._local, *self._layers))
+        self._close_tiers = partial(_close, [self._local, *self._layers, *filter(None, [self._remote])])
+        weakref.finalize(self, self._close_tiers)  # Also runs at exit.
 
     @property
     def path(self) -> Path | None:
@@ -103,14 +107,17 @@ class Store:
         """The artifact stored under `key`: bytes, a callable or a module. Or else `default`."""
         request = self._request_for(key)
         value = self._fetch(request)
-        if value is not _MISSING:
-            return value
-        if request.slot not in self._unstored:
-            self._forget(request)  # Another process has deleted it.
-        return self._memory.get(request.slot, default)
+        if value is MISSING:
+            value = self._fetch_remote(request)
+        if value is MISSING:
+            self._memory.forget_stored(request.slot)  # Another process may have deleted it.
+            value = self._memory.get_unstored(request.slot)
+        if value is MISSING and log.isEnabledFor(logging.INFO):
+            log.info("%s", self._explain_miss(request))
+        return default if value is MISSING else value
 
     def get_or_compile(self, key: object, compile_fn: Callable[[], Any]) -> Any:
-        """The artifact under `key`. On a miss, one caller among all threads and processes builds it."""
+        """The artifact under `key`. On a miss, one caller among all threads, processes and hosts builds it."""
         return self._obtain(self._request_for(key), compile_fn)
 
     @contextmanager
@@ -118,7 +125,7 @@ class Store:
         """`get_or_compile` for a build that is not a function: unless the claim is a `hit`, build and `fill` it."""
         request = self._request_for(key)
         value = self._recall(request)
-        with self._claim(request) if value is _MISSING else nullcontext(Claim(value, lambda _: value)) as claim:
+        with self._claim(request) if value is MISSING else nullcontext(Claim(value, lambda built: built)) as claim:
             yield claim
 
     def put(self, key: object, artifact: object, meta: Mapping[str, Any] | None = None) -> Entry:
@@ -128,35 +135,61 @@ class Store:
         if self.mode is Mode.READ_ONLY:
             raise UnwritableError(f"{self.path} is opened in mode 'read-only', so nothing can be put in it.")
         build = self._prepare(request, kind, artifact)
-        description = Description(request.name, request.key, meta_text, None, build.export_ms, build.load_ms)
+        publication = builds.publication(request, build, meta=meta_text)
         if self._local is None:
-            self._remember(request, self._result(kind, artifact, build), stored=False)
-            return unstored_entry(request.address, build.variant, build.package, description)
-        self._forget(request)
-        return self._publish(request, build, description, lease=None)
+            self._memory.keep(request.slot, self._result(kind, artifact, build), stored=False)
+            return unstored_entry(publication)
+        self._check_sources(request, kind)
+        entry = self._local.publish(publication, request.serves)
+        self._memory.forget(request.slot)
+        if self._remote:
+            with self._policy:
+                self._remote.publish(publication, request.serves)
+        return entry
 
     def __contains__(self, key: object) -> bool:
         """Whether `key` is a hit. This verifies the entry, but neither loads it nor counts as a use."""
         request = self._request_for(key)
-        with self._policy:
-            if self._find(request):
-                return True
-        return request.slot in self._unstored
+        return self._memory.get_unstored(request.slot) is not MISSING or bool(self._tier_with(request, self._policy))
 
     def delete(self, key: object) -> bool:
-        """Remove what `get(key)` would return, and say whether there was any. Other variants stay."""
+        """Remove what `get(key)` would return, and say whether there was any. Other variants and layers stay."""
         request = self._request_for(key)
-        deleted = self._local is not None and self._local.delete(request.address, request.serves)
-        deleted |= request.slot in self._unstored
-        self._forget(request)
-        return deleted
+        deleted = [tier.delete(request.address, request.serves) for tier in (self._local, self._remote) if tier]
+        return self._memory.forget(request.slot) or any(deleted)
+
+    def explain(self, key: object) -> Explanation:
+        """Where `key` would hit, or how it differs from the nearest entry. Nothing is loaded or compiled."""
+        return self._explain(self._request_for(key))
 
     def entries(self) -> list[Entry]:
         """This namespace's rows, oldest first, those for other GPUs and sources included."""
-        return self._local.entries(self.namespace) if self._local else []
+        return self._local.entries(select(namespace=self.namespace)) if self._local else []
 
     def stats(self) -> Stats:
-        return self._local.stats(self.namespace) if self._local else Stats(max_size=self._settings.max_size)
+        """Totals of this namespace's rows."""
+        if self._local is None:
+            return Stats(max_size=self._settings.max_size)
+        return self._local.stats(select(namespace=self.namespace))
+
+    def export(
+        self,
+        file: StrPath,
+        *,
+        namespace: Names = (),
+        name: Names = (),
+        arch: Names = (),
+        used_within: float | str | None = None,
+        overwrite: bool = False,
+    ) -> Transfer:
+        """Write the matching entries, by default those of all namespaces, to a bundle."""
+        selection = select(namespace=namespace, name=name, arch=arch, used_within=used_within, portable=True)
+        return self._file().export(file, selection, overwrite=overwrite)
+
+    def import_(self, file: StrPath) -> Transfer:
+        """Verify a bundle's entries and merge them into this store. Doing so again changes nothing."""
+        self._memory.clear()
+        return self._file().import_(file)
 
     @overload
     def cached(self, function: Callable[P, R], /) -> CachedFunction[P, R]: ...
@@ -173,9 +206,8 @@ class Store:
     def close(self) -> None:
         """Write the hit counts and let go of the file. Loaded functions keep working; a later call reopens."""
         self._memory.clear()
-        self._unstored.clear()
         if self._local:
-            self._local.close()
+            self._close_tiers()
 
     def __enter__(self) -> Self:
         return self
@@ -186,7 +218,7 @@ class Store:
     def __repr__(self) -> str:
         return f"Store({self.path and str(self.path)!r}, namespace={self.namespace!r}, mode='{self.mode}')"
 
-    # The path of a look-up.
+    # A look-up, from the request to the hit.
 
     def _request_for(self, key: object) -> Request:
         return self._request(canonical.encode(key), name_in(key), (), self._archs.current())
@@ -196,92 +228,122 @@ class Store:
 
     def _obtain(self, request: Request, compile_fn: Callable[[], Any]) -> Any:
         value = self._recall(request)
-        if value is not _MISSING:
+        if value is not MISSING:
             return value
         with self._claim(request) as claim:
             return claim.artifact if claim.hit else claim.fill(compile_fn())
 
-    @contextmanager
-    def _claim(self, request: Request) -> Iterator[Claim]:
-        """After a miss: wait until the artifact appears, or until it is this thread's turn to build it."""
-        self._missed(request)
-        lease = self._local.lease(request.slot, request.name) if self._local and self._local.is_writable else None
-        with Turn((self.path or self, request.slot), request.label, lease, self._settings.wait, self._policy) as turn:
-            while True:
-                is_mine = turn.is_mine()
-                # Look again in any case: the turn may be ours because the last builder has just published.
-                value = self._recall(request)
-                if is_mine or value is not _MISSING:
-                    break
-                turn.pause()
-            yield Claim(value, partial(self._keep, request, turn, time.perf_counter()))
-
-    def _missed(self, request: Request) -> None:
-        log.info("miss: %s", request.label)
-        if self.mode is Mode.FROZEN:
-            if self._local and request.recipe:
-                self._local.note_recipe(request.recipe())
-            raise FrozenMissError(
-                f"{request.label} is not in {self.path} for {request.arch or 'a machine with no GPU'}, and the "
-                "store is frozen. Build it in the mode 'normal' or 'compile-only' first."
-            )
-
     def _recall(self, request: Request) -> Any:
-        value = self._memory.get(request.slot, _MISSING)
-        return self._fetch(request) if value is _MISSING else value
+        value = self._memory.get(request.slot)
+        return self._fetch(request) if value is MISSING else value
 
     def _fetch(self, request: Request) -> Any:
-        with self._policy:
-            found = self._find(request)
-            if found and self._local and (kind := kinds.named(found.variant.kind)):
-                value = NOT_LOADED if self._skips_loading(kind) else kind.load(found.package)
-                self._local.count_hit(found, request.address)
-                self._remember(request, value, stored=True)
-                if log.isEnabledFor(logging.DEBUG):
-                    log.debug("hit: %s", request.label)
-                return value
-        return _MISSING
-
-    def _find(self, request: Request) -> Found | None:
+        """Load from this host's files."""
         if self._local is None:
-            return None
-        request.check_running()
-        return self._local.find(request.address, request.serves)
+            return MISSING
+        for tier in (self._local, *self._layers):
+            with self._policy:
+                request.check_running()
+                if found := tier.find(request.address, request.serves):
+                    value = self._load(request, found, stored=True)
+                    tier.count_hit(found, request.address)
+                    return value
+        return MISSING
 
-    def _keep(self, request: Request, turn: Turn, started: float, value: Any) -> Any:
-        """Publish what has just been built if that can be done, and remember it in any case."""
+    def _fetch_remote(self, request: Request) -> Any:
+        """Load from the remote, and keep a copy in the file."""
+        if self._local and self._remote:
+            with self._policy:
+                request.check_running()
+                if publication := self._remote.find(request.address, request.serves):
+                    stored = False
+                    if self._local.is_writable:
+                        with self._policy:
+                            stored = bool(self._local.publish(publication, request.serves))
+                    return self._load(request, publication, stored)
+        return MISSING
+
+    def _load(self, request: Request, found: Found | Publication, stored: bool) -> Any:
+        kind = kinds.named(found.variant.kind)
+        assert kind is not None  # Or it would not have matched.
+        value = NOT_LOADED if self._skips_loading(kind) else kind.load(found.package)
+        self._memory.keep(request.slot, value, stored=stored, is_code=kind.compiled)
+        overrides.counts["hit"] += 1
+        if log.isEnabledFor(logging.DEBUG):
+            log.debug("%s is a hit.", request.label)
+        return value
+
+    # A miss: wait for one's turn, build, and publish.
+
+    @contextmanager
+    def _claim(self, request: Request) -> Iterator[Claim]:
+        """Wait until the artifact appears, or until it is this thread's turn to build it."""
+        with ExitStack() as turns:
+            value, here, afar = MISSING, self._turn(request, self._local), None
+            if self.mode is not Mode.FROZEN or self._remote:
+                value = turns.enter_context(here).wait(partial(self._recall, request))
+            # With the turn on this host, this thread is the only one here to ask the server.
+            if value is MISSING:
+                value = self._fetch_remote(request)
+            if value is MISSING and self._remote and self.mode.builds_to_disk:
+                afar = turns.enter_context(self._turn(request, self._remote))
+                value = afar.wait(partial(self._fetch_remote, request))
+            if value is MISSING:
+                self._missed(request)
+            yield Claim(value, partial(self._keep, request, here, afar, time.perf_counter()))
+
+    def _turn(self, request: Request, tier: "LocalRepository | RemoteRepository | None") -> Turn:
+        lease = tier.lease(request.slot, request.name) if tier and tier.is_writable else None
+        # Stores on one file queue together. Without a lease, each has only its own memory to share.
+        queue = (self.path, type(tier), request.slot) if lease else (self, type(tier), request.slot)
+        return Turn(queue, request.label, lease, self._settings.wait, self._policy)
+
+    def _missed(self, request: Request) -> None:
+        explanation = self._explain_miss(request)
+        log.info("%s", explanation)
+        frozen = self.mode is Mode.FROZEN
+        if self._local and self._local.is_writable:
+            recipe = request.recipe() if frozen and request.recipe else None
+            self._local.note_miss(explaining.to_miss(request, explanation), recipe)
+        if frozen:
+            raise FrozenMissError(
+                f"{explanation} The store ({self.path}) is frozen, so it is not compiled. Build it in the mode "
+                "'normal' or 'compile-only' first, or with `artifactdb warm`."
+            )
+
+    def _keep(self, request: Request, here: Turn, afar: Turn | None, started: float, value: Any) -> Any:
+        """Publish what has just been built wherever that can be done, and remember it in any case."""
         compile_ms, stored = builds.milliseconds_since(started), False
+        overrides.counts["compiled"] += 1
         kind, build = kinds.find(value), None
         if kind and not kind.live:
             build = self._prepare(request, kind, value)  # There is nothing to fall back on, so errors go up.
-        if turn.lease:
+        if self._local and self._local.is_writable:
             with self._policy:
                 build = build or self._prepare(request, kinds.of(value), value)
-                timings = (compile_ms, build.export_ms, build.load_ms)
-                self._publish(request, build, Description(request.name, request.key, "{}", *timings), turn.lease)
-                stored = True
+                self._check_sources(request, build.kind)
+                publication = builds.publication(request, build, compile_ms=compile_ms)
+                with self._policy:
+                    stored = bool(self._local.publish(publication, request.serves, here.lease))
+                if self._remote and afar:
+                    self._remote.publish(publication, request.serves, afar.lease)
         if kind:
             value = self._result(kind, value, build)
-        self._remember(request, value, stored)
+        self._memory.keep(request.slot, value, stored=stored, is_code=bool(kind and kind.compiled))
+        overrides.counts["stored"] += stored
         return value
 
     def _prepare(self, request: Request, kind: kinds.Kind, value: object) -> Build:
         return builds.prepare(kind, value, request.arch, self._archs, self._matcher.cuda_version)
 
-    def _publish(self, request: Request, build: Build, description: Description, lease: "Lease | None") -> Entry:
-        assert self._local is not None
+    def _check_sources(self, request: Request, kind: kinds.Kind) -> None:
         request.check_unchanged()
-        recipe = request.recipe() if request.recipe else None
-        entry = self._local.publish(
-            request.address, build.variant, build.package, description, request.serves, lease=lease, recipe=recipe
-        )
-        if build.kind.needs_sources and not self._has_sources and request.recipe is None:
+        if kind.needs_sources and not self._has_sources and request.recipe is None:
             self._policy.warn_once(
                 "sources",
-                "A compiled kernel was stored under an explicit key in a store with no sources=, so editing it will "
+                "A compiled kernel is stored under an explicit key in a store with no sources=, so editing it will "
                 "not rebuild it. Pass the kernel's files as sources=, or sources=() if the key covers the code.",
             )
-        return entry
 
     def _result(self, kind: kinds.Kind, fresh: Any, build: Build | None) -> Any:
         """What a miss returns: where possible the very thing that a hit would, so the first run is like the rest."""
@@ -294,48 +356,30 @@ class Store:
     def _skips_loading(self, kind: kinds.Kind) -> bool:
         return self.mode is Mode.COMPILE_ONLY and kind.compiled
 
-    def _remember(self, request: Request, value: Any, stored: bool) -> None:
-        if not stored:
-            self._memory[request.slot] = value
-            self._unstored.add(request.slot)
-        elif type(value) is bytes:  # They may be large, and are quick to read again.
-            self._forget(request)
-        else:
-            self._memory[request.slot] = value
-            self._unstored.discard(request.slot)
+    # Looking without loading.
 
-    def _forget(self, request: Request) -> None:
-        self._unstored.discard(request.slot)
-        self._memory.pop(request.slot, None)
+    def _tier_with(self, request: Request, policy: AbstractContextManager[None]) -> str | None:
+        for tier in filter(None, (self._local, *self._layers, self._remote)):
+            with policy:
+                request.check_running()
+                if tier.find(request.address, request.serves):
+                    return tier.tier
+        return None
 
+    def _explain(self, request: Request) -> Explanation:
+        tier = "memory" if self._memory.get(request.slot) is not MISSING else None
+        tier = tier or self._tier_with(request, suppress(StoreError))  # Any trouble becomes the explanation.
+        return explaining.hit(request, tier) if tier else self._explain_miss(request)
 
-_default_lock = ForkLock()
-_default: list[Store] = []
+    def _explain_miss(self, request: Request) -> Explanation:
+        return explaining.miss(request, [self._local, *self._layers] if self._local else [])
 
-
-def default_store() -> Store:
-    """The store behind `artifactdb.cached`. It reads its settings from the environment at first use."""
-    with _default_lock.lock:
-        if not _default:
-            _default.append(Store())
-        return _default[0]
+    def _file(self) -> LocalRepository:
+        if self._local is None:
+            raise StoreError("A store in mode 'off' has no file.")
+        return self._local
 
 
-@overload
-def cached(function: Callable[P, R], /) -> CachedFunction[P, R]: ...
-
-
-@overload
-def cached(
-    *, sources: Sources = (), env: str | Iterable[str] = (), name: str | None = None
-) -> Callable[[Callable[P, R]], CachedFunction[P, R]]: ...
-
-
-def cached(*function: Any, **options: Any) -> Any:
-    """Decorate a function that compiles, so that each of its calls is built once, into the default store.
-
-    The key is the function, its arguments, what it closes over and the constants that it reads. The
-    fingerprint covers its package and the user's own modules that it reaches. `sources` adds files,
-    `env` names the variables that the build reads, and `name` labels the rows.
-    """
-    return decorate(default_store, *function, **options)
+def _close(tiers: "Iterable[LocalRepository | Layer | RemoteRepository]") -> None:
+    for tier in tiers:
+        tier.close()

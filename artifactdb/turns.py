@@ -4,17 +4,16 @@ import os
 import random
 import threading
 import time
-from typing import TYPE_CHECKING, Self
+from collections.abc import Callable
+from typing import Any, Self
 
 from artifactdb.errors import RecursiveCompileError, WaitTimeoutError
+from artifactdb.memory import MISSING
+from artifactdb.records import Lease
 from artifactdb.trouble import Policy
 
-if TYPE_CHECKING:
-    from artifactdb.repository.leases import Lease
-
-# Waiters poll with a jittered backoff between these bounds.
+# Waiters poll with a jittered backoff, from this up to the lease's own bound.
 _FIRST_PAUSE_S = 0.002
-_LONGEST_PAUSE_S = 0.05
 
 _random = random.SystemRandom()
 
@@ -32,14 +31,23 @@ def _after_fork_in_child() -> None:
 os.register_at_fork(after_in_child=_after_fork_in_child)
 
 
+class Claim:
+    """Either an artifact, or the turn to build it. `fill` stores a build, and returns what a hit would."""
+
+    def __init__(self, value: Any, fill: Callable[[Any], Any]) -> None:
+        self.hit = value is not MISSING
+        self.artifact = value if self.hit else None
+        self.fill = (lambda _: value) if self.hit else fill
+
+
 class Turn:
     """One thread's place in the queue for a key. Without a `lease`, other processes are not consulted."""
 
-    def __init__(self, key: object, name: str, lease: "Lease | None", wait: float, policy: Policy) -> None:
+    def __init__(self, key: object, name: str, lease: Lease | None, wait: float, policy: Policy) -> None:
         self.lease = lease
         self._key = key
         self._name = name
-        self._wait = wait
+        self._wait_s = wait
         self._policy = policy
         self._thread = threading.current_thread()
         self._deadline = time.monotonic() + wait
@@ -62,32 +70,42 @@ class Turn:
                 del _leaders[self._key]
             self._over.set()
 
-    def is_mine(self) -> bool:
-        """Whether to compile now: this thread has the lease, cannot get one, or has waited long enough."""
+    def wait(self, look: Callable[[], Any]) -> Any:
+        """Return what `look` finds, or `MISSING` once it is this thread's turn to build."""
+        while True:
+            is_mine = self._is_mine()
+            # Look in any case: the turn may be ours because the last builder has just published.
+            value = look()
+            if is_mine or value is not MISSING:
+                return value
+            self._sleep()
+
+    def _is_mine(self) -> bool:
+        """Whether this thread has the lease, cannot get one, or has waited long enough."""
         leader = _leaders.setdefault(self._key, self)
         with self._policy:
             if leader is self and (self.lease is None or self.lease.try_take()):
                 return True
             if time.monotonic() < self._deadline:
                 return False
-            if self._wait:
+            if self._wait_s:
                 raise WaitTimeoutError(
-                    f"Waited {self._wait:g} s for {self._describe(leader)} to build {self._name}, and gave up. "
+                    f"Waited {self._wait_s:g} s for {self._describe(leader)} to build {self._name}, and gave up. "
                     "If that builder is only slow, raise wait= or ARTIFACTDB_WAIT."
                 )
         return True
 
-    def pause(self) -> None:
+    def _sleep(self) -> None:
         """Sleep until it is worth looking again."""
         remaining = max(self._deadline - time.monotonic(), 0)
         leader = _leaders.get(self._key)
         if leader is self:
             time.sleep(min(_random.uniform(self._pause / 2, self._pause), remaining))
-            self._pause = min(self._pause * 2, _LONGEST_PAUSE_S)
+            self._pause = min(self._pause * 2, self.lease.longest_pause_s if self.lease else self._pause)
         elif leader is not None:
             leader._over.wait(min(remaining, threading.TIMEOUT_MAX))
 
     def _describe(self, leader: "Turn") -> str:
-        if leader.lease and (holder := leader.lease.holder):
-            return f"process {holder.process.pid} on {holder.process.host}"
+        if leader.lease and leader.lease.held_by:
+            return leader.lease.held_by
         return f"thread {leader._thread.name} of this process ({os.getpid()})"

@@ -3,6 +3,7 @@ import os
 import pytest
 
 import artifactdb
+import artifactdb.default
 from artifactdb.keys import devices
 from tests import support
 
@@ -23,7 +24,7 @@ def _isolated(request, tmp_path, monkeypatch):
     monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path / "cache-home"))
     if not request.node.get_closest_marker("gpu"):
         monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "")
-    monkeypatch.setattr(artifactdb.store, "_default", [])
+    monkeypatch.setattr(artifactdb.default, "_default", [])
     yield
     support.end_children()
 

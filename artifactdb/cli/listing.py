@@ -9,6 +9,7 @@ import typer
 from rich.filesize import decimal
 
 from artifactdb.cli.common import JsonOption, PathOption, existing_store, print_table
+from artifactdb.selections import select
 
 
 def ls(
@@ -18,7 +19,7 @@ def ls(
 ) -> None:
     """List the entries, oldest first."""
     with existing_store(path) as store:
-        entries = store.entries(namespace)
+        entries = store.entries(select(namespace=namespace))
     if as_json:
         typer.echo(json.dumps([asdict(entry) for entry in entries], indent=2, default=datetime.isoformat))
     elif not entries:

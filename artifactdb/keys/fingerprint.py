@@ -61,9 +61,10 @@ class Fingerprint:
     def __init__(self, sources: Iterable[Source] = (), extra: Mapping[str, str] | None = None) -> None:
         self._sources = tuple(sources)
         self._files = self._scan()
-        # What the digest is made of: (label, digest or text).
-        self.parts = [(label, digest) for label, _, digest in self._files] + sorted((extra or {}).items())
-        self.digest = hashlib.sha256(json.dumps(self.parts).encode()).hexdigest()
+        # What the digest is made of: (label, digest) and (label, text).
+        self.files = [(label, digest) for label, _, digest in self._files]
+        self.extra = sorted((extra or {}).items())
+        self.digest = hashlib.sha256(json.dumps([self.files, self.extra]).encode()).hexdigest()
         self._outdated = edits.edited_since_import({path: digest for _, path, digest in self._files})
 
     def check_running(self) -> None:

@@ -53,7 +53,7 @@ class Reach:
             (namespace, len(namespace), tuple(names), tuple(names.values()))
             for namespace, names in walk.watched.values()
         ]
-        self.is_empty = not (self.fingerprint.parts or self._constants or self._variables)
+        self.is_empty = not (self.fingerprint.files or self.fingerprint.extra or self._constants or self._variables)
 
     def is_current(self) -> bool:
         """Whether every name that the walk followed is still bound to the same object."""

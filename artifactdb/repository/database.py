@@ -105,18 +105,32 @@ class Database:
     """One store file. Reads have a connection of their own, so they never queue behind a write."""
 
     def __init__(
-        self, path: Path, *, writable: bool, private: bool = False, report: Callable[[StoreError], None]
+        self,
+        path: Path,
+        *,
+        writable: bool,
+        private: bool = False,
+        use_wal: bool = True,
+        report: Callable[[StoreError], None] = lambda error: None,
     ) -> None:
+        """`use_wal` is False on a network file system. `report` hears of damage that has been dealt with."""
         self.path = path
         self.writable = writable
         self._name = str(path)
         self._private = private
+        self._use_wal = use_wal
         self._report = report
         self._reader = Channel()
         self._writer = Channel()
         # The state of the log at which we last gave up on a lock. Nobody waits twice for one holder.
         self._stuck_at: object = None
         self._crowded_at = wal.CROWDED_BYTES
+
+    def reopened(self) -> "Database":
+        """The same file through new connections, for long work."""
+        return Database(
+            self.path, writable=self.writable, private=self._private, use_wal=self._use_wal, report=self._report
+        )
 
     def read(self, work: Callable[[Channel], T], *, sqlalchemy: bool = False) -> T:
         """Run `work` on one consistent view of the store, or raise `Absent`."""
@@ -315,9 +329,9 @@ class Database:
                 self._open(channel, "immutable=1" if quiet else "mode=ro")
                 channel.snapshot = state if quiet else None
         revision = revisions.revision_of(channel.raw, self.path)
-        if revision not in (None, revisions.HEAD) and not self._may_write():
-            raise UnwritableError(f"{self.path} has an older schema. Run `artifactdb upgrade` on it.")
-        if revision != revisions.HEAD:
+        # A file that cannot be upgraded serves as it is: the look-up's SQL works on every known revision.
+        if revision is None or (revision != revisions.HEAD and self._may_write()):
+            channel.close()
             raise Absent
 
     def _connect_writer(self, create: bool) -> None:
@@ -333,7 +347,7 @@ class Database:
             with files.folder_lock(self.path, fcntl.LOCK_SH):
                 if self._examine(channel) is State.STORE:
                     self._open(channel, "mode=rw")
-                    channel.raw.execute("PRAGMA journal_mode=WAL")
+                    channel.raw.execute(f"PRAGMA journal_mode={'WAL' if self._use_wal else 'DELETE'}")
                     return
             if not create:
                 raise Absent
@@ -361,7 +375,8 @@ class Database:
             # With NORMAL, a power cut may undo the last commits, but cannot corrupt a WAL database. Without
             # mmap, a truncated file is an error instead of a SIGBUS. The first line opens the side files.
             connection.executescript(
-                "PRAGMA schema_version; PRAGMA synchronous=NORMAL; PRAGMA mmap_size=0; PRAGMA secure_delete=OFF;"
+                f"PRAGMA schema_version; PRAGMA synchronous={'NORMAL' if self._use_wal else 'FULL'};"
+                "PRAGMA mmap_size=0; PRAGMA secure_delete=OFF;"
                 f"PRAGMA wal_autocheckpoint=0; PRAGMA journal_size_limit={wal.KEPT_BYTES}; PRAGMA foreign_keys=ON"
             )
         except BaseException:

@@ -91,11 +91,14 @@ def create(path: Path, *, private: bool) -> None:
                 path.unlink(missing_ok=True)
             path.touch(0o600 if private else 0o666)
         with closing(connect(path, "mode=rw")) as connection:
-            # The first two only take effect on an empty file, and in this order.
-            connection.execute(f"PRAGMA page_size={PAGE_SIZE}")
-            connection.execute("PRAGMA auto_vacuum=INCREMENTAL")
-            connection.execute(f"PRAGMA application_id={APPLICATION_ID}")
-            connection.execute("PRAGMA journal_mode=WAL")
+            initialise(connection)
+
+
+def initialise(connection: sqlite3.Connection) -> None:
+    # The first two only take effect on an empty file, and in this order.
+    connection.execute(f"PRAGMA page_size={PAGE_SIZE}")
+    connection.execute("PRAGMA auto_vacuum=INCREMENTAL")
+    connection.execute(f"PRAGMA application_id={APPLICATION_ID}")
 
 
 def set_aside(path: Path, inode: int) -> Path:

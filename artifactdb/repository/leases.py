@@ -40,12 +40,13 @@ class Holder:
     beat: int
 
 
-class Lease:
+class LocalLease:
     """One process's attempt to be the builder of one slot."""
 
+    longest_pause_s = 0.05
+
     def __init__(self, database: Database, slot: str, name: str) -> None:
-        # Whoever held the slot at the last `try_take`.
-        self.holder: Holder | None = None
+        self._holder: Holder | None = None
         self._database = database
         self._slot = slot
         self._name = name
@@ -56,6 +57,10 @@ class Lease:
         self._may_hold = False
         self._finished = threading.Event()
         self._heartbeat: threading.Thread | None = None
+
+    @property
+    def held_by(self) -> str | None:
+        return f"process {self._holder.process.pid} on {self._holder.process.host}" if self._holder else None
 
     def try_take(self) -> bool:
         """Take the lease if it is free or its holder is dead."""
@@ -94,8 +99,8 @@ class Lease:
 
     def _is_dead(self, holder: Holder) -> bool:
         now = time.monotonic()
-        if holder != self.holder:
-            self.holder, self._heard_at, self._probed_at = holder, now, now
+        if holder != self._holder:
+            self._holder, self._heard_at, self._probed_at = holder, now, now
         alive = holder.process.is_alive(seen_from=self._me)
         if alive is None:
             return now - self._heard_at > SILENCE_S

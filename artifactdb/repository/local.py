@@ -1,39 +1,38 @@
 """The local store file, as `Store` sees it."""
 
-from collections.abc import Callable
+import os
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 from artifactdb.errors import ArtifactTooLargeError, StoreError
-from artifactdb.forks import lazy_import
-from artifactdb.records import Address, Description, Entry, Recipe, Stats, Variant
-from artifactdb.repository import files, lookup
+from artifactdb.forks import Deferred
+from artifactdb.records import Address, Entry, Lease, Miss, Progress, Recipe, Selection, Stats, Transfer
+from artifactdb.repository import files
 from artifactdb.repository.database import Absent, Channel, Database
+from artifactdb.repository.layers import Readable, Serves
 from artifactdb.repository.lookup import Found
-from artifactdb.repository.packing import Package
+from artifactdb.repository.packing import Publication
 from artifactdb.repository.usage import Usage
+from artifactdb.settings import parse_path, parsed
 
 if TYPE_CHECKING:
-    from artifactdb.repository import leases, recipes, rows, space
-else:
+    from artifactdb.repository import bundles, history, leases, recipes, rows, space
+else:  # These need SQLAlchemy.
+    bundles, history, leases, recipes, rows, space = (
+        Deferred(f"artifactdb.repository.{name}")
+        for name in ("bundles", "history", "leases", "recipes", "rows", "space")
+    )
 
-    class _Deferred:
-        """A module that needs SQLAlchemy, and so is imported at its first use."""
-
-        def __init__(self, name: str) -> None:
-            self._name = f"artifactdb.repository.{name}"
-
-        def __getattr__(self, attribute: str) -> Any:
-            return getattr(lazy_import(self._name), attribute)
-
-    leases, recipes, rows, space = map(_Deferred, ("leases", "recipes", "rows", "space"))
-
-Serves = Callable[[Variant], bool]
+# A note about a miss is not worth a long wait.
+_NOTE_PATIENCE_S = 0.5
 
 
-class LocalRepository:
+class LocalRepository(Readable):
+    tier = "local"
+
     def __init__(
         self,
         path: Path,
@@ -42,10 +41,14 @@ class LocalRepository:
         writable: bool,
         private: bool,
         report: Callable[[StoreError], None],
+        use_wal: bool = True,
+        underlays: Sequence[Path] = (),
     ) -> None:
-        self.database = Database(path, writable=writable, private=private, report=report)
+        """`underlays` are files that stand in for this one as read-only layers, ahead of the user's."""
+        super().__init__(Database(path, writable=writable, private=private, use_wal=use_wal, report=report))
         self.is_writable = writable
-        self._max_size = max_size
+        self.max_size = max_size
+        self.underlays = underlays
         self._usage = Usage(self.database)
 
     def open(self, *, create: bool) -> None:
@@ -57,77 +60,49 @@ class LocalRepository:
                 with suppress(Absent):
                     self.database.write(lambda channel: None, create=create)
 
-    def find(self, address: Address, serves: Serves) -> Found | None:
-        try:
-            return self.database.read(lambda channel: lookup.find(channel.raw, address, serves))
-        except Absent:
-            return None
-
     def count_hit(self, found: Found, address: Address) -> None:
         if self.is_writable:
             self._usage.record(found.id, address.key_hash)
 
-    def lease(self, slot: str, name: str) -> "leases.Lease":
-        return leases.Lease(self.database, slot, name)
+    def lease(self, slot: str, name: str) -> Lease:
+        return leases.LocalLease(self.database, slot, name)
 
-    def publish(
-        self,
-        address: Address,
-        variant: Variant,
-        package: Package,
-        description: Description,
-        replaces: Serves,
-        *,
-        lease: "leases.Lease | None" = None,
-        recipe: Recipe | None = None,
-    ) -> Entry:
+    def publish(self, publication: Publication, replaces: Serves, lease: Lease | None = None) -> Entry:
         """Add an artifact, drop the variants that it replaces and end its lease, all in one transaction."""
-        if package.stored_bytes > self._max_size:
+        size = publication.package.stored_bytes
+        if size > self.max_size:
             raise ArtifactTooLargeError(
-                f"An artifact of {package.stored_bytes:,} compressed bytes is larger than the whole store may "
-                f"be ({self._max_size:,}). Raise max_size or ARTIFACTDB_MAX_SIZE.",
+                f"An artifact of {size:,} compressed bytes is larger than the whole store may be "
+                f"({self.max_size:,}). Raise max_size or ARTIFACTDB_MAX_SIZE.",
                 "max_size",
             )
         make_room = space.make_room  # Imports SQLAlchemy now, and not while holding the write lock.
+        own = lease if isinstance(lease, leases.LocalLease) else None
 
         def work(channel: Channel) -> tuple[Entry, bool]:
-            sql = channel.sql
-            rows.remove(sql, rows.ids_at(sql, address, lambda other: other == variant or replaces(other)))
-            make_room(channel, package.stored_bytes, self._max_size)
-            entry = rows.insert(sql, address, variant, package, description)
-            if recipe:
-                recipes.note(sql, recipe)
-            if lease:
-                lease.release_in(sql)
-            return entry, space.is_oversized(channel.raw, self._max_size)
+            sql, variant = channel.sql, publication.variant
+            rows.remove(sql, rows.ids_at(sql, publication.address, lambda other: other == variant or replaces(other)))
+            make_room(channel, size, self.max_size)
+            entry = rows.publish(sql, publication)
+            if own:
+                own.release_in(sql)
+            return entry, space.is_oversized(channel.raw, self.max_size)
 
         self._usage.flush(patience=0)  # Eviction must know what this process has just used.
         entry, oversized = self.database.write(work, sqlalchemy=True)
-        if lease:
-            lease.published()
+        if own:
+            own.published()
         if oversized:
             space.shrink(self.database)
         return entry
 
-    def note_recipe(self, recipe: Recipe) -> None:
-        """Record a call that could not be built, if the store can be written."""
-        note = recipes.note
-        with suppress(StoreError):
-            self.database.write(lambda channel: note(channel.sql, recipe), sqlalchemy=True, patience=1.0)
-
-    def all_recipes(self) -> list[Recipe]:
-        try:
-            return self.database.read(lambda channel: recipes.listed(channel.sql), sqlalchemy=True)
-        except Absent:
-            return []
-
     def delete(self, address: Address, serves: Serves) -> bool:
-        ids_at = rows.ids_at
+        is_oversized = space.is_oversized
 
         def work(channel: Channel) -> tuple[bool, bool]:
-            ids = ids_at(channel.sql, address, serves)
-            rows.remove(channel.sql, ids)
-            return bool(ids), space.is_oversized(channel.raw, 0)
+            ids = rows.ids_at(channel.sql, address, serves)
+            rows.remove(channel.sql, ids, "removed")
+            return bool(ids), is_oversized(channel.raw, 0)
 
         try:
             deleted, oversized = self.database.write(work, sqlalchemy=True, create=False)
@@ -137,26 +112,49 @@ class LocalRepository:
             space.shrink(self.database)
         return deleted
 
-    def entries(self, namespace: str | None) -> list[Entry]:
-        self._usage.flush()
-        try:
-            return self.database.read(lambda channel: rows.entries(channel.sql, namespace), sqlalchemy=True)
-        except Absent:
-            return []
+    def note_miss(self, miss: Miss, recipe: Recipe | None) -> None:
+        """Record a miss for `explain`, and its recipe for `warm`, if the store can be written."""
+        note = history.note_miss
 
-    def stats(self, namespace: str | None) -> Stats:
+        def work(channel: Channel) -> None:
+            note(channel.sql, miss)
+            if recipe:
+                recipes.note(channel.sql, recipe)
+
+        with suppress(StoreError, Absent):
+            self.database.write(work, sqlalchemy=True, create=bool(recipe), patience=_NOTE_PATIENCE_S)
+
+    def entries(self, selection: Selection) -> list[Entry]:
         self._usage.flush()
-        try:
-            totals = self.database.read(lambda channel: rows.totals(channel.sql, namespace), sqlalchemy=True)
-        except Absent:
-            totals = Stats()
-        return replace(totals, file_bytes=files.total_size(self.database.path), max_size=self._max_size)
+        return self.query(lambda sql: rows.entries(sql, selection), [])
+
+    def stats(self, selection: Selection) -> Stats:
+        self._usage.flush()
+        totals = self.query(lambda sql: rows.totals(sql, selection), Stats())
+        return replace(totals, file_bytes=files.total_size(self.database.path), max_size=self.max_size)
+
+    def all_recipes(self) -> list[Recipe]:
+        return self.query(recipes.listed, [])
+
+    def export(
+        self,
+        file: str | os.PathLike[str],
+        selection: Selection,
+        *,
+        overwrite: bool,
+        progress: Progress = lambda *_: None,
+    ) -> Transfer:
+        self._usage.flush()
+        return bundles.export(self.database, parsed("file", file, parse_path), selection, overwrite, progress)
+
+    def import_(self, file: str | os.PathLike[str], progress: Progress = lambda *_: None) -> Transfer:
+        return bundles.import_(self.database, parsed("file", file, parse_path), self.max_size, progress)
 
     def close(self) -> None:
         self._usage.finish()
-        self.database.close()
+        super().close()
 
 
-def unstored_entry(address: Address, variant: Variant, package: Package, description: Description) -> Entry:
+def unstored_entry(publication: Publication) -> Entry:
     """The row that `publish` would add, without an id."""
-    return rows.to_entry(rows.new_row(address, variant, package, description) | {"id": None})
+    return rows.to_entry(rows.new_row(publication) | {"id": None})

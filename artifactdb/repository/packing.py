@@ -15,12 +15,12 @@ import hashlib
 import json
 import re
 import sys
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
 from typing import Any
 
 from artifactdb.errors import ArtifactTooLargeError, DamageError, ExportError
-from artifactdb.records import Address, Export, Variant
+from artifactdb.records import Address, Description, Export, Recipe, Variant
 
 if sys.version_info >= (3, 14):
     from compression import zstd
@@ -71,19 +71,21 @@ class Package:
         return self.parts[name].sha256
 
     def read(self, name: str) -> bytes:
-        part, pieces = self.parts[name], []
-        missing = part.size
-        for digest in part.blobs:
-            expected = min(missing, PIECE_BYTES)
-            try:
-                # The bound keeps a small blob from growing past the size that the manifest admits to.
-                pieces.append(zstd.ZstdDecompressor().decompress(self.blobs[digest], expected + 1))
-            except zstd.ZstdError as error:
-                raise DamageError(f"its part {name} cannot be decompressed ({error})") from None
-            if len(pieces[-1]) != expected:
-                raise DamageError(f"its part {name} is not of the recorded size")
-            missing -= expected
-        return b"".join(pieces)
+        part = self.parts[name]
+        return b"".join([_piece(name, part, index, self.blobs[digest]) for index, digest in enumerate(part.blobs)])
+
+
+@dataclass(frozen=True, slots=True)
+class Publication:
+    """All that a repository needs to add one entry."""
+
+    address: Address
+    variant: Variant
+    package: Package
+    description: Description
+    # Gives what the fingerprint was made of, as JSON. It is called only for a fingerprint that is new there.
+    sources: Callable[[], str] | None = None
+    recipe: Recipe | None = None
 
 
 def pack(export: Export) -> Package:
@@ -112,6 +114,29 @@ def checksum(address: Address, variant: Variant, manifest: object) -> str:
     return hashlib.sha256(text.encode()).hexdigest()
 
 
+def verify(manifest: str, fetch: Callable[[str], object]) -> Iterator[tuple[str, bytes]]:
+    """Check an artifact down to its decompressed bytes, and give its blobs one at a time on the way."""
+    for name, part in read_manifest(manifest)[0].items():
+        whole = hashlib.sha256()
+        for index, digest in enumerate(part.blobs):
+            blob = _verified(digest, fetch(digest))
+            whole.update(_piece(name, part, index, blob))
+            yield digest, blob
+        if whole.hexdigest() != part.sha256:
+            raise DamageError(f"its part {name} fails its checksum")
+
+
+def compress_text(text: str) -> bytes:
+    return zstd.compress(text.encode(), _LEVEL)
+
+
+def decompress_text(data: bytes) -> str | None:
+    try:
+        return zstd.ZstdDecompressor().decompress(data, PIECE_BYTES).decode()
+    except (zstd.ZstdError, TypeError, ValueError):
+        return None
+
+
 def read_manifest(text: str | bytes) -> tuple[dict[str, Part], Mapping[str, Any]]:
     """A manifest's parts and details. Whatever else `text` is, the error is a `DamageError`."""
     try:
@@ -137,6 +162,18 @@ def _is_sound(name: str, part: Part) -> bool:
         and all([type(digest) is str for digest in part.blobs])  # noqa: C419 (a list is quicker here)
         and _PART_NAME.fullmatch(name) is not None
     )
+
+
+def _piece(name: str, part: Part, index: int, blob: bytes) -> bytes:
+    expected = min(part.size - index * PIECE_BYTES, PIECE_BYTES)
+    try:
+        # The bound keeps a small blob from growing past the size that the manifest admits to.
+        piece = zstd.ZstdDecompressor().decompress(blob, expected + 1)
+    except zstd.ZstdError as error:
+        raise DamageError(f"its part {name} cannot be decompressed ({error})") from None
+    if len(piece) != expected:
+        raise DamageError(f"its part {name} is not of the recorded size")
+    return piece
 
 
 def _verified(digest: str, blob: object) -> bytes:

@@ -1,17 +1,19 @@
 """Adding, removing and listing artifacts. Each function runs inside its caller's transaction."""
 
 import json
+import re
 import time
-from collections.abc import Callable, Sequence
-from dataclasses import asdict
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import asdict, fields
 from datetime import datetime
 from typing import Any
 
 import sqlalchemy as sa
 
-from artifactdb.records import Address, Description, Entry, Stats, Variant, timestamp
-from artifactdb.repository.packing import Package, checksum
-from artifactdb.repository.schema import artifact_blobs, artifacts, blobs, manifests
+from artifactdb.records import Address, Entry, Selection, Stats, Variant, timestamp
+from artifactdb.repository import history, recipes
+from artifactdb.repository.packing import Publication, checksum
+from artifactdb.repository.schema import artifact_blobs, artifacts, blobs, fingerprints, manifests
 
 # Well under every database's limit on the parameters of one statement.
 _BATCH = 500
@@ -21,34 +23,64 @@ _VARIANTS = sa.select(
 ).where(*(artifacts.c[name] == sa.bindparam(name) for name in ("key_hash", "namespace", "fingerprint")))
 _BLOB_IS_SOUND = sa.select(blobs.c.data == sa.bindparam("data")).where(blobs.c.digest == sa.bindparam("digest"))
 _IS_UNUSED = ~sa.exists().where(artifact_blobs.c.digest == blobs.c.digest)
+_IDS: sa.BindParameter[Any] = sa.bindparam("ids", expanding=True)
+_USED_BLOBS = sa.select(artifact_blobs.c.digest).where(artifact_blobs.c.artifact_id.in_(_IDS))
+_DELETE_ROWS = artifacts.delete().where(artifacts.c.id.in_(_IDS))
+_DELETE_IF_UNUSED = blobs.delete().where(blobs.c.digest == sa.bindparam("used"), _IS_UNUSED)
+_INSERT = {table: table.insert() for table in (artifacts, manifests, blobs, artifact_blobs)}
+
+# The columns that `to_stats` reads.
+SUMS = [sa.func.count()] + [
+    sa.func.coalesce(sa.func.sum(term), 0)
+    for term in (
+        *artifacts.c["size_bytes", "stored_bytes", "hits", "compile_ms"],
+        artifacts.c.hits * artifacts.c.compile_ms,
+    )
+]
 
 
-def insert(sql: sa.Connection, address: Address, variant: Variant, package: Package, description: Description) -> Entry:
-    row = new_row(address, variant, package, description)
-    row_id = sql.execute(artifacts.insert(), row).inserted_primary_key[0]  # type: ignore[index]
-    seal = checksum(address, variant, package.manifest)
-    sql.execute(manifests.insert(), {"artifact_id": row_id, "checksum": seal, "body": package.manifest})
-    for digest, data in package.blobs.items():
-        blob = {"digest": digest, "data": data}
-        is_sound = sql.execute(_BLOB_IS_SOUND, blob).scalar()
-        if is_sound is None:
-            sql.execute(blobs.insert(), blob)
-        elif not is_sound:  # This also repairs the other rows that share it.
-            sql.execute(blobs.update().where(blobs.c.digest == digest).values(data=data))
-        sql.execute(artifact_blobs.insert(), {"artifact_id": row_id, "digest": digest})
+def publish(sql: sa.Connection, publication: Publication) -> Entry:
+    """Add an entry, with its recipe and what its fingerprint was made of."""
+    address, package, row = publication.address, publication.package, new_row(publication)
+    row_id = insert_row(sql, row, package.manifest, checksum(address, publication.variant, package.manifest))
+    attach_blobs(sql, row_id, package.blobs.items())
+    if publication.sources and not history.knows_sources(sql, address.fingerprint):
+        history.note_sources(sql, address.fingerprint, publication.sources())
+    if publication.recipe:
+        recipes.note(sql, publication.recipe)
     return to_entry(row | {"id": row_id})
 
 
-def new_row(address: Address, variant: Variant, package: Package, description: Description) -> dict[str, Any]:
-    now = timestamp(time.time())
-    sizes = {"size_bytes": package.size_bytes, "stored_bytes": package.stored_bytes}
-    return (
-        asdict(address)
-        | asdict(variant)
-        | asdict(description)
-        | sizes
-        | {"hits": 0, "created_at": now, "last_used_at": now}
-    )
+def new_row(publication: Publication) -> dict[str, Any]:
+    now, package = timestamp(time.time()), publication.package
+    given = (publication.address, publication.variant, publication.description)
+    return {field.name: getattr(part, field.name) for part in given for field in fields(part)} | {
+        "size_bytes": package.size_bytes,
+        "stored_bytes": package.stored_bytes,
+        "hits": 0,
+        "created_at": now,
+        "last_used_at": now,
+    }
+
+
+def insert_row(sql: sa.Connection, row: dict[str, Any], manifest: str, seal: str) -> int:
+    row_id: int = sql.execute(_INSERT[artifacts], row).inserted_primary_key[0]  # type: ignore[index]
+    sql.execute(_INSERT[manifests], {"artifact_id": row_id, "checksum": seal, "body": manifest})
+    return row_id
+
+
+def attach_blobs(sql: sa.Connection, row_id: int, verified: Iterable[tuple[str, bytes]]) -> None:
+    attached = set()
+    for digest, data in verified:
+        if digest not in attached:
+            attached.add(digest)
+            blob = {"digest": digest, "data": data}
+            is_sound = sql.execute(_BLOB_IS_SOUND, blob).scalar()
+            if is_sound is None:
+                sql.execute(_INSERT[blobs], blob)
+            elif not is_sound:  # This also repairs the other rows that share it.
+                sql.execute(blobs.update().where(blobs.c.digest == digest).values(data=data))
+            sql.execute(_INSERT[artifact_blobs], {"artifact_id": row_id, "digest": digest})
 
 
 def ids_at(sql: sa.Connection, address: Address, wanted: Callable[[Variant], bool]) -> list[int]:
@@ -56,37 +88,65 @@ def ids_at(sql: sa.Connection, address: Address, wanted: Callable[[Variant], boo
     return [row_id for row_id, *variant in sql.execute(_VARIANTS, asdict(address)) if wanted(Variant(*variant))]
 
 
-def remove(sql: sa.Connection, ids: Sequence[int]) -> None:
-    """Delete rows, with those of their blobs that no other row uses."""
+def remove(sql: sa.Connection, ids: Sequence[int], reason: str | None = None) -> None:
+    """Delete rows, with those of their blobs that no other row uses. A `reason` is kept to explain misses."""
     for start in range(0, len(ids), _BATCH):
         batch = ids[start : start + _BATCH]
-        used = sql.scalars(sa.select(artifact_blobs.c.digest).where(artifact_blobs.c.artifact_id.in_(batch))).all()
-        sql.execute(artifacts.delete().where(artifacts.c.id.in_(batch)))
+        if reason:
+            history.note_removals(sql, batch, reason)
+        used = sql.scalars(_USED_BLOBS, {"ids": batch}).all()
+        sql.execute(_DELETE_ROWS, {"ids": batch})
         if used:
-            unused = blobs.delete().where(blobs.c.digest == sa.bindparam("used"), _IS_UNUSED)
-            sql.execute(unused, [{"used": digest} for digest in used])
+            sql.execute(_DELETE_IF_UNUSED, [{"used": digest} for digest in used])
 
 
 def remove_orphans(sql: sa.Connection) -> None:
-    """Delete what is left of rows that were deleted by hand."""
+    """Delete what no row needs any more, such as the remains of rows that were deleted by hand."""
     for table in (manifests, artifact_blobs):
         sql.execute(table.delete().where(~sa.exists().where(artifacts.c.id == table.c.artifact_id)))
     # The inner query reads only the index, not the pages that hold the blobs.
     sql.execute(blobs.delete().where(blobs.c.digest.in_(sa.select(blobs.c.digest).where(_IS_UNUSED))))
+    sql.execute(fingerprints.delete().where(fingerprints.c.digest.not_in(sa.select(artifacts.c.fingerprint))))
 
 
-def entries(sql: sa.Connection, namespace: str | None) -> list[Entry]:
-    """The rows of one namespace, or of all, oldest first."""
-    query = artifacts.select().where(_in_namespace(namespace)).order_by(artifacts.c.id)
+def selected(selection: Selection) -> sa.ColumnElement[bool]:
+    c = artifacts.c
+    lists = (
+        (c.id, selection.ids),
+        (c.namespace, selection.namespaces),
+        (c.kind, selection.kinds),
+        (c.arch, selection.archs),
+    )
+    conditions: list[sa.ColumnElement[bool]] = [column.in_(values) for column, values in lists if values]
+    if selection.names:
+        conditions.append(
+            sa.or_(*(c.name.ilike(like, escape="\\") for name in selection.names for like in _likes(name)))
+        )
+    if selection.used_since:
+        conditions.append(c.last_used_at >= selection.used_since)
+    if selection.used_before:
+        conditions.append(c.last_used_at < selection.used_before)
+    return sa.and_(sa.true(), *conditions)
+
+
+def entries(sql: sa.Connection, selection: Selection) -> list[Entry]:
+    """The selected rows, oldest first."""
+    query = artifacts.select().where(selected(selection)).order_by(artifacts.c.id)
     return [to_entry(dict(row)) for row in sql.execute(query).mappings()]
 
 
-def totals(sql: sa.Connection, namespace: str | None) -> Stats:
-    c = artifacts.c
-    sums = (c.size_bytes, c.stored_bytes, c.hits, c.compile_ms, c.hits * c.compile_ms)
-    query = sa.select(sa.func.count(), *(sa.func.coalesce(sa.func.sum(term), 0) for term in sums))
-    count, size, stored, hits, compile_ms, saved_ms = sql.execute(query.where(_in_namespace(namespace))).one()
+def totals(sql: sa.Connection, selection: Selection) -> Stats:
+    return to_stats(sql.execute(sa.select(*SUMS).where(selected(selection))).one())
+
+
+def to_stats(sums: Sequence[Any]) -> Stats:
+    count, size, stored, hits, compile_ms, saved_ms = sums
     return Stats(count, int(size), int(stored), int(hits), float(compile_ms), float(saved_ms))
+
+
+def blob_bytes(sql: sa.Connection) -> int:
+    """The size of all blobs, each shared one counted once."""
+    return int(sql.scalar(sa.select(sa.func.sum(sa.func.length(blobs.c.data)))) or 0)
 
 
 def to_entry(row: dict[str, Any]) -> Entry:
@@ -105,5 +165,7 @@ def to_entry(row: dict[str, Any]) -> Entry:
     return Entry(**row)
 
 
-def _in_namespace(namespace: str | None) -> sa.ColumnElement[bool]:
-    return sa.true() if namespace is None else artifacts.c.namespace == namespace
+def _likes(pattern: str) -> list[str]:
+    """A shell pattern for LIKE. It may also match the end of a dotted name: `softmax` finds `kernels.softmax`."""
+    like = re.sub(r"[\\%_]", r"\\\g<0>", pattern.strip()).replace("*", "%").replace("?", "_")
+    return [like, f"%.{like}"]

@@ -36,6 +36,7 @@ artifacts = sa.Table(
     sa.Column("last_used_at", sa.Text, nullable=False),
     sa.Column("meta", sa.Text, nullable=False),
     sa.Index(None, "key_hash"),
+    sa.Index(None, "name"),
     sa.Index(None, "last_used_at"),
     # The sqlite3 shell ignores foreign keys, so a row deleted by hand leaves its manifest behind.
     # Ids are never reused, so that no new row can adopt it.
@@ -99,4 +100,38 @@ leases = sa.Table(
     sa.Column("beat", _Integer, nullable=False),
     sa.Column("taken_at", sa.Text, nullable=False),
     sqlite_with_rowid=False,
+)
+
+# The remaining tables only explain misses. `sources` is compressed JSON: each file's digest, by name.
+fingerprints = sa.Table(
+    "fingerprints",
+    metadata,
+    sa.Column("digest", sa.Text, primary_key=True),
+    sa.Column("sources", sa.LargeBinary, nullable=False),
+)
+
+removals = sa.Table(
+    "removals",
+    metadata,
+    sa.Column("id", _Integer, primary_key=True),
+    sa.Column("namespace", sa.Text, nullable=False),
+    sa.Column("key_hash", sa.Text, nullable=False),
+    sa.Column("fingerprint", sa.Text, nullable=False),
+    sa.Column("arch", sa.Text),
+    sa.Column("reason", sa.Text, nullable=False),
+    sa.Column("at", sa.Text, nullable=False),
+    sa.Index(None, "key_hash"),
+)
+
+misses = sa.Table(
+    "misses",
+    metadata,
+    sa.Column("id", _Integer, primary_key=True),
+    sa.Column("at", sa.Text, nullable=False),
+    sa.Column("pid", _Integer, nullable=False),
+    sa.Column("namespace", sa.Text, nullable=False),
+    sa.Column("name", sa.Text, nullable=False),
+    sa.Column("reason", sa.Text, nullable=False),
+    sa.Column("text", sa.Text, nullable=False),
+    sa.Column("differences", sa.Text, nullable=False),
 )

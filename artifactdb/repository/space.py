@@ -6,7 +6,7 @@ import sqlalchemy as sa
 
 from artifactdb.repository import rows
 from artifactdb.repository.database import Channel, Database
-from artifactdb.repository.schema import artifacts
+from artifactdb.repository.schema import artifacts, recipes
 
 # Eviction frees a tenth of the limit, up to this much, so that the next puts need none.
 _MARGIN_BYTES = 32 * 2**20
@@ -14,6 +14,8 @@ _MARGIN_BYTES = 32 * 2**20
 _SMALL_STORE_BYTES = 2 * 2**20
 # What a row takes in its tables and indexes, roughly.
 _ROW_BYTES = 1024
+# Recipes outlive their artifacts. The newest are kept, one for each so many bytes of the limit.
+_BYTES_PER_RECIPE = 20_000
 # Each step of shrinking passes through the log, which must stay short.
 _SHRINK_STEP_PAGES = 64
 
@@ -23,6 +25,8 @@ def make_room(channel: Channel, needed: int, max_size: int) -> None:
     if _used(channel) + needed <= max_size:
         return
     rows.remove_orphans(channel.sql)
+    kept = sa.select(recipes.c.digest).order_by(recipes.c.seen_at.desc()).limit(max(max_size // _BYTES_PER_RECIPE, 100))
+    channel.sql.execute(recipes.delete().where(recipes.c.digest.not_in(kept)))
     goal = max(max_size - _margin(max_size) - needed, 0)
     while (excess := _used(channel) - goal) > 0:
         oldest = sa.select(artifacts.c.id, artifacts.c.stored_bytes).order_by(artifacts.c.last_used_at).limit(500)
@@ -33,7 +37,7 @@ def make_room(channel: Channel, needed: int, max_size: int) -> None:
                 break
         if not victims:
             return
-        rows.remove(channel.sql, victims)
+        rows.remove(channel.sql, victims, "evicted")
 
 
 def is_oversized(connection: sqlite3.Connection, max_size: int) -> bool:

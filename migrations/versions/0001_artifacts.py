@@ -1,4 +1,4 @@
-"""Artifacts, their manifests and blobs, recipes and leases."""
+"""Artifacts, their manifests and blobs, recipes, leases, and what explains a miss."""
 
 import sqlalchemy as sa
 from alembic import op
@@ -27,6 +27,7 @@ def upgrade() -> None:
         sqlite_autoincrement=True,
     )
     op.create_index("ix_artifacts_key_hash", "artifacts", ["key_hash"])
+    op.create_index("ix_artifacts_name", "artifacts", ["name"])
     op.create_index("ix_artifacts_last_used_at", "artifacts", ["last_used_at"])
     op.create_table(
         "manifests",
@@ -66,10 +67,35 @@ def upgrade() -> None:
         sa.PrimaryKeyConstraint("slot", name="pk_leases"),
         sqlite_with_rowid=False,
     )
+    op.create_table(
+        "fingerprints",
+        *_texts("digest"),
+        sa.Column("sources", sa.LargeBinary, nullable=False),
+        sa.PrimaryKeyConstraint("digest", name="pk_fingerprints"),
+    )
+    op.create_table(
+        "removals",
+        sa.Column("id", Integer, nullable=False),
+        *_texts("namespace", "key_hash", "fingerprint"),
+        sa.Column("arch", sa.Text),
+        *_texts("reason", "at"),
+        sa.PrimaryKeyConstraint("id", name="pk_removals"),
+    )
+    op.create_index("ix_removals_key_hash", "removals", ["key_hash"])
+    op.create_table(
+        "misses",
+        sa.Column("id", Integer, nullable=False),
+        *_texts("at"),
+        *_integers("pid"),
+        *_texts("namespace", "name", "reason", "text", "differences"),
+        sa.PrimaryKeyConstraint("id", name="pk_misses"),
+    )
 
 
 def downgrade() -> None:
-    for table in ("leases", "recipes", "artifact_blobs", "blobs", "manifests", "artifacts"):
+    for table in ("misses", "removals", "fingerprints", "leases", "recipes"):
+        op.drop_table(table)
+    for table in ("artifact_blobs", "blobs", "manifests", "artifacts"):
         op.drop_table(table)
 
 

@@ -1,0 +1,10 @@
+"""Generated Python source, as the imported module."""
+
+from types import ModuleType
+
+from artifactdb.records import Contents
+from artifactdb.source_modules import import_source
+
+
+def load(contents: Contents) -> ModuleType:
+    return import_source(contents.read("module.py").decode())

@@ -1,0 +1,78 @@
+"""Store files that can be searched: the store's own, and the read-only layers under it."""
+
+from collections.abc import Callable
+from pathlib import Path
+from typing import TYPE_CHECKING, TypeVar
+
+from artifactdb.errors import NotAStoreError, StoreError
+from artifactdb.forks import Deferred
+from artifactdb.records import Address, Neighbour, Removal, Variant
+from artifactdb.repository import lookup
+from artifactdb.repository.database import Absent, Database
+from artifactdb.repository.lookup import Found
+
+if TYPE_CHECKING:
+    import sqlalchemy
+
+    from artifactdb.repository import history
+else:
+    history = Deferred("artifactdb.repository.history")
+
+T = TypeVar("T")
+Serves = Callable[[Variant], bool]
+
+
+class Readable:
+    tier: str
+
+    def __init__(self, database: Database) -> None:
+        self.database = database
+
+    def find(self, address: Address, serves: Serves) -> Found | None:
+        try:
+            return self.database.read(lambda channel: lookup.find(channel.raw, address, serves))
+        except Absent:
+            return None
+
+    def count_hit(self, found: Found, address: Address) -> None:
+        """Note a use, where the file can be written."""
+
+    def query(self, work: Callable[["sqlalchemy.Connection"], T], absent: T) -> T:
+        """Run a management query on one consistent view. A store that does not exist yet gives `absent`."""
+        try:
+            return self.database.read(lambda channel: work(channel.sql), sqlalchemy=True)
+        except Absent:
+            return absent
+
+    def neighbours(self, address: Address, name: str) -> list[Neighbour]:
+        return self.query(lambda sql: history.neighbours(sql, address, name), [])
+
+    def removal(self, address: Address, arch: str | None) -> Removal | None:
+        return self.query(lambda sql: history.removal(sql, address, arch), None)
+
+    def sources(self, fingerprint: str) -> str | None:
+        return self.query(lambda sql: history.sources(sql, fingerprint), None)
+
+    def close(self) -> None:
+        self.database.close()
+
+
+class Layer(Readable):
+    """A bundle, or any other store. Nothing is ever written to it or beside it."""
+
+    tier = "layer"
+
+    def __init__(self, path: Path) -> None:
+        super().__init__(Database(path, writable=False))
+
+    def find(self, address: Address, serves: Serves) -> Found | None:
+        try:
+            return self.database.read(lambda channel: lookup.find(channel.raw, address, serves))
+        except Absent:
+            raise self._unusable("it is missing or empty") from None
+        except (StoreError, NotAStoreError) as error:
+            raise self._unusable(str(error)) from error
+
+    def _unusable(self, why: str) -> StoreError:
+        path = self.database.path
+        return StoreError(f"The layer {path} did not serve. Export it again, or fix the path. ({why})", str(path))
