@@ -27,6 +27,8 @@ class Kind:
     live: bool = True
     # Whether it is built from source that an explicit key does not cover, unless the caller sees to that.
     needs_sources: bool = True
+    # How its compiler is told the GPU: the last sentence of an error about a wrong arch.
+    arch_advice: str = ""
 
     def export(self, value: object, arch: str | None) -> Export:
         """Turn `value` into parts. `arch` is the store's target."""
@@ -60,7 +62,20 @@ BYTES = Kind("bytes", "plain", _BYTES_LIKE, compiled=False, needs_sources=False)
 
 KINDS = (
     BYTES,
-    Kind("cute", "cute", ("cutlass:JitCompiledFunction",), extra="cute"),
+    Kind(
+        "cute",
+        "cute",
+        ("cutlass:JitCompiledFunction",),
+        extra="cute",
+        arch_advice="CuTe builds for the arch in CUTE_DSL_ARCH, if that is set before it is imported.",
+    ),
+    Kind(
+        "flydsl",
+        "flydsl",
+        ("flydsl:CompiledArtifact",),
+        extra="flydsl",
+        arch_advice="FlyDSL builds for the arch in ARCH, or else in FLYDSL_GPU_ARCH.",
+    ),
     Kind("object-file", "object_file", ("artifactdb:ObjectFile",), extra="cute", live=False),
     Kind("cpp", "cpp", ("artifactdb:BuiltLibrary",), live=False, needs_sources=False),
     Kind("files", "files", ("artifactdb:Files",), compiled=False, needs_sources=False),

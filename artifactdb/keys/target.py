@@ -1,17 +1,15 @@
 """The GPU that a store's artifacts are for."""
 
+import os
 import re
 from dataclasses import dataclass
 
 from artifactdb.errors import TargetError
-from artifactdb.keys import devices
+from artifactdb.keys import amd, devices
 from artifactdb.settings import parsed, variable
 
-# The compilers' own arch variables, consulted in this order after ARTIFACTDB_ARCH.
-COMPILER_VARIABLES = ("CUTE_DSL_ARCH",)
-
 _NVIDIA = re.compile(r"(?:(?:sm|compute)[_ -]?)?([3-9]|[1-9]\d)[._]?(\d) ?([af]?)")
-_AMD = re.compile(r"gfx[_ -]?(\d{1,2}[0-9a-f]{2})(?::[a-z]+[+-])*")
+_AMD = re.compile(r"gfx[_ -]?(\d{1,2}[0-9a-f]{2}(?:-strict)?)(?::[a-z]+[+-])*")
 
 
 @dataclass(frozen=True, slots=True)
@@ -54,35 +52,50 @@ class ArchSource:
         self._named = given or variable("ARTIFACTDB_ARCH", parse_arch, None)
 
     def current(self) -> str | None:
-        return self._named_arch() or devices.current_arch()
+        return self._named_arch() or devices.current_arch() or amd.current_arch()
 
     def is_fixed(self) -> bool:
         """False where the answer depends on which of several different GPUs is current."""
-        return self._named_arch() is not None or not devices.are_mixed()
+        return self._named_arch() is not None or not (devices.are_mixed() or amd.are_mixed())
 
-    def check(self, built_for: str, arch: str | None) -> None:
-        """Raise unless code for `built_for` belongs in a store whose arch is `arch`."""
-        compiler = "the compiler's own variable (CUTE_DSL_ARCH for CuTe, before it is imported)"
+    def check(self, built_for: str, arch: str | None, advice: str = "Set CUTE_DSL_ARCH for CuTe.") -> None:
+        """Raise unless code for `built_for` belongs in a store whose arch is `arch`. `advice` is the kind's."""
         if arch is None:
             raise TargetError(
-                f"This kernel was built for {built_for}, but there is no GPU here and no arch is named. Set "
-                f"{compiler} to the GPU that it is for, such as sm_90a, or name that in ARTIFACTDB_ARCH."
+                f"This kernel was built for {built_for}, but there is no GPU here and no arch is named. Name the GPU "
+                f"that it is for in ARTIFACTDB_ARCH or the store's target=. {advice}".rstrip()
             )
         if device_of(built_for) != device_of(arch):
             origin = self._origin if self._named else "the current GPU"
             raise TargetError(
                 f"This kernel was built for {built_for}, but the target is {arch}, from {origin}. "
-                f"Set {compiler} to {arch}, or change the target."
+                f"Build it for {arch}, or change the target. {advice}".rstrip()
             )
 
     def _named_arch(self) -> str | None:
         # Read late, because scripts set the compiler's variable just before they import it.
-        if self._named is None:
-            for name in COMPILER_VARIABLES:
-                if arch := variable(name, parse_arch, None):
-                    self._origin, self._named = name, arch
-                    break
+        if self._named is None and (named := _named_by_a_compiler()):
+            self._origin, self._named = named
         return self._named
+
+
+def _named_by_a_compiler() -> tuple[str, str] | None:
+    """The first of the compilers' own variables that names an arch, and that arch."""
+    if arch := variable("CUTE_DSL_ARCH", parse_arch, None):
+        return "CUTE_DSL_ARCH", arch
+    # FlyDSL's first choice. Build systems keep "x86_64" or "64" under the same name, so only an AMD GPU counts.
+    if match := _AMD.fullmatch(os.environ.get("ARCH", "").strip().lower()):
+        return "ARCH", f"gfx{match[1]}"
+    if arch := variable("FLYDSL_GPU_ARCH", _parse_amd_arch, None):
+        return "FLYDSL_GPU_ARCH", arch
+    return None
+
+
+def _parse_amd_arch(value: object) -> str:
+    text = str(value).strip().lower()
+    if match := _AMD.fullmatch(text if text.startswith("gfx") else f"gfx{text.replace('.', '')}"):
+        return f"gfx{match[1]}"
+    raise ValueError("one AMD GPU architecture, such as gfx942")
 
 
 def _parse_version(value: object) -> str:
