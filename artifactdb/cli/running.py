@@ -1,0 +1,49 @@
+"""`artifactdb run`."""
+
+import os
+import shutil
+import signal
+import sys
+from typing import Annotated
+
+import typer
+
+from artifactdb.cli.common import PathOption, printable
+from artifactdb.errors import SettingError
+from artifactdb.settings import Mode, Settings
+
+# A shell's exit statuses for a command that it cannot run, and one that it cannot find.
+_CANNOT_RUN, _NOT_FOUND = 126, 127
+
+
+def run(
+    command: Annotated[list[str], typer.Argument(metavar="-- COMMAND...", help="The program and its arguments.")],
+    only: Annotated[
+        list[str] | None,
+        typer.Option("--only", metavar="NAMES", help="Some of quack, flash-attn, inductor, triton and flydsl."),
+    ] = None,
+    path: PathOption = None,
+    mode: Annotated[str | None, typer.Option("--mode", metavar="MODE", help=f"One of {', '.join(Mode)}.")] = None,
+) -> None:
+    """Run a command with the store under QuACK, FlashAttention 4, Inductor, Triton and FlyDSL."""
+    from artifactdb.integrations import activation, libraries
+
+    names = libraries.parse_names(only or ())
+    Settings.resolve(path, mode=mode)  # A bad setting stops the job now, and not at its first kernel.
+    if not command[0]:
+        raise SettingError("The command is empty. Give one as in: artifactdb run -- python train.py")
+    os.environ.update({name: value for name, value in (("ARTIFACTDB_PATH", path), ("ARTIFACTDB_MODE", mode)) if value})
+    os.environ.update(activation.variables(names))
+    # Python ignores these, and the command would inherit that.
+    for number in (signal.SIGPIPE, signal.SIGXFSZ):
+        signal.signal(number, signal.SIG_DFL)
+    try:
+        # The command takes this process over, so signals, streams and the exit status need no passing on.
+        os.execvp(command[0], command)
+    except OSError as error:
+        name = command[0]
+        is_script = name.endswith(".py") and os.path.isfile(name)
+        advice = f" For a Python script, use: artifactdb run -- python {name}" if is_script else ""
+        print(printable(f"artifactdb: Cannot run {name}: {error.strerror}.{advice}"), file=sys.stderr)
+        missing = isinstance(error, FileNotFoundError) and not shutil.which(name)
+        raise typer.Exit(_NOT_FOUND if missing else _CANNOT_RUN) from None

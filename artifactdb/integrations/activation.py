@@ -1,0 +1,83 @@
+"""Turns integrations on: in the environment for child processes, and on each library's module once it has run."""
+
+import importlib
+import os
+import sys
+import warnings
+from collections.abc import Iterable
+from types import ModuleType
+
+from artifactdb import ArtifactDBWarning
+from artifactdb.integrations.libraries import LIBRARIES, active_names, parse_names
+from artifactdb.integrations.startup import sitecustomize
+
+# The integrations that found their library changed, and have said so.
+_given_up: set[str] = set()
+
+
+def install(*names: str) -> None:
+    """Turn on the named integrations, or all, in this process and in those that it starts from now on.
+
+    Call it before the libraries are imported. If that is too late for one of them, it warns.
+    """
+    chosen = parse_names(names)
+    os.environ.update(variables(parse_names([*chosen, *active_names()])))
+    # Inductor gives its workers `sys.path` in place of PYTHONPATH. The first entry is left to the script's folder.
+    if sitecustomize.FOLDER not in sys.path:
+        sys.path.insert(1, sitecustomize.FOLDER)
+    new, late = sitecustomize.watch(chosen), []
+    for hook, (name, _) in sitecustomize.HOOKS.items():
+        if name in new and (module := sys.modules.get(hook)) and attach(hook, module):
+            late.append(name)
+    for name in dict.fromkeys(late):
+        warnings.warn(
+            f"artifactdb: install() came too late for {LIBRARIES[name].title}, which goes on using its own cache for "
+            "some kernels. Call install() before it is imported, or start the program with `artifactdb run`.",
+            ArtifactDBWarning,
+            stacklevel=2,
+        )
+
+
+def variables(names: Iterable[str]) -> dict[str, str]:
+    """The changes to this environment that turn the named integrations on in a new Python."""
+    path = os.environ["PYTHONPATH"].split(os.pathsep) if os.environ.get("PYTHONPATH") else []
+    changes = {
+        sitecustomize.VARIABLE: ",".join(names),
+        "PYTHONPATH": os.pathsep.join([sitecustomize.FOLDER, *(each for each in path if each != sitecustomize.FOLDER)]),
+    }
+    # Compile workers may start in another folder, and must still meet their parent in one store.
+    if store := os.environ.get("ARTIFACTDB_PATH", "").strip():
+        changes["ARTIFACTDB_PATH"] = _absolute(store)
+    if layers := os.environ.get("ARTIFACTDB_LAYERS", "").strip():
+        changes["ARTIFACTDB_LAYERS"] = os.pathsep.join(map(_absolute, filter(str.strip, layers.split(os.pathsep))))
+    return changes
+
+
+def attach(hook: str, module: ModuleType) -> bool:
+    """Put an integration into a module of its library. True if some of the library has its own cache already."""
+    name, function = sitecustomize.HOOKS[hook]
+    if name in _given_up:
+        return False
+    library = LIBRARIES[name]
+    try:
+        return bool(getattr(importlib.import_module(library.integration), function)(module))
+    except Exception as error:  # Another release may differ in any way, and that must not fail its import.
+        give_up(name, error)
+        return False
+
+
+def give_up(name: str, cause: object) -> None:
+    """Leave a library on its own cache, and say so once."""
+    if name not in _given_up:
+        _given_up.add(name)
+        library = LIBRARIES[name]
+        warnings.warn(
+            f"artifactdb: {library.title} {library.version() or 'of an unknown version'} is left on its own cache, "
+            f"because {cause}. The integration is tested with {' and '.join(library.tested)}.",
+            ArtifactDBWarning,
+            stacklevel=2,
+        )
+
+
+def _absolute(path: str) -> str:
+    return os.path.join(os.getcwd(), os.path.expanduser(path.strip()))

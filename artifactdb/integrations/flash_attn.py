@@ -1,0 +1,103 @@
+"""FlashAttention 4: the mappings that `get_jit_cache` hands out."""
+
+import os
+import sys
+from collections.abc import Callable, Hashable
+from typing import Any
+
+from artifactdb import Store
+from artifactdb.integrations import hooks, lookups
+
+_ENABLED = "FLASH_ATTENTION_CUTE_DSL_CACHE_ENABLED"
+# The variables that steer its choice of code, FLASH_ATTENTION_ARCH aside. Not every one of its keys shows them.
+_SWITCHES = (
+    "FA_DISABLE_2CTA",
+    "FA_DISABLE_S_PING_PONG",
+    "FLASH_ATTENTION_BWD_HEAD_LOOP",
+    "FLASH_ATTENTION_BWD_PACK_GQA",
+    "FLASH_ATTENTION_BWD_TILE_N",
+    "FLASH_ATTENTION_MLA_1CTA",
+    "FLASH_ATTENTION_SM100_BACKEND",
+)
+# From this log level on, its kernels print.
+_KERNEL_LOG_LEVEL = 2
+
+
+def attach(utilities: Any) -> bool:
+    hooks.expect(utilities, "get_jit_cache", "name")
+    hooks.expect(utilities, "CUTE_DSL_CACHE_ENABLED")
+    hooks.expect_replaceable(hooks.expect(utilities, "JITPersistentCache"), StoredKernels)
+    hooks.expect_imported("flash_attn.cute.fa_logging")
+    hooks.expect(sys.modules["flash_attn.cute.fa_logging"], "get_fa_log_level", "")
+
+    def get_jit_cache(name: str | None = None) -> Any:
+        return StoredKernels(name or "kernel") if utilities.CUTE_DSL_CACHE_ENABLED else utilities.JITCache()
+
+    # Its own cache is off by default. Whoever turns this integration on wants one, unless the variable says no.
+    if not os.environ.get(_ENABLED, "").strip():
+        utilities.CUTE_DSL_CACHE_ENABLED = True
+    utilities.get_jit_cache = get_jit_cache
+    # Importing the package makes all its caches.
+    return hasattr(sys.modules["flash_attn.cute"], "interface")
+
+
+def confirm(package: Any) -> None:
+    hooks.expect_imported("flash_attn.cute.cache_utils")
+
+
+class StoredKernels:
+    """One function's kernels. Callers test for a key, compile if it is absent, and set it."""
+
+    def __init__(self, name: str) -> None:
+        self.cache: dict[Hashable, Any] = {}
+        self._name = name
+        self._fills: dict[Hashable, Callable[[Any], Any]] = {}
+        # Since the last `clear`, if there was one.
+        self._discarded: set[Hashable] | None = None
+
+    def get(self, key: Hashable) -> Any:
+        kernel = self.cache.get(key)
+        if kernel is None:
+            lookup = self._look_up(key)
+            if lookup.artifact is None:
+                self._fills[key] = lookup.fill
+            else:
+                kernel = self.cache[key] = lookup.artifact
+        return kernel
+
+    def __contains__(self, key: Hashable) -> bool:
+        return self.get(key) is not None
+
+    def __getitem__(self, key: Hashable) -> Any:
+        kernel = self.get(key)
+        if kernel is None:
+            raise KeyError(key)
+        return kernel
+
+    def __setitem__(self, key: Hashable, kernel: Any) -> None:
+        fill = self._fills.pop(key, None) or self._look_up(key).fill
+        self.cache[key] = fill(kernel)
+
+    def clear(self) -> None:
+        """Forget these kernels, and delete from the store each one that this process has used or goes on to use."""
+        for key in list(self.cache):
+            lookups.discard(*self._address(key))
+        self._discarded = set(self.cache)
+        self.cache.clear()
+
+    def _look_up(self, key: Hashable) -> lookups.Lookup:
+        address = self._address(key)
+        if self._discarded is not None and key not in self._discarded:
+            self._discarded.add(key)
+            lookups.discard(*address)
+        return lookups.look_up(*address)
+
+    def _address(self, key: Hashable) -> tuple[Store, lookups.Key]:
+        # Its kernels are made of QuACK's building blocks too.
+        sources = tuple(filter(None, map(sys.modules.get, ("flash_attn.cute", "quack"))))
+        store = lookups.open_store("flash-attn", None, sources)
+        parts: dict[str, Any] = {"key": key}
+        parts |= lookups.arch_switch(store, "FLASH_ATTENTION_ARCH") | lookups.switches(*_SWITCHES)
+        if (level := sys.modules["flash_attn.cute.fa_logging"].get_fa_log_level()) >= _KERNEL_LOG_LEVEL:
+            parts["FA_LOG_LEVEL"] = level
+        return store, (self._name, parts)

@@ -1,0 +1,36 @@
+"""Checks that a library's hook is the one that its integration was written for. Check first, then patch."""
+
+import functools
+import inspect
+import sys
+from typing import Any
+
+
+class HookChangedError(Exception):
+    """Its text completes "... is left on its own cache, because"."""
+
+
+def expect(owner: Any, path: str, parameters: str | None = None) -> Any:
+    """The attribute at a dotted `path`. If `parameters` names any, it must be a function that takes just those."""
+    try:
+        found = functools.reduce(getattr, path.split("."), owner)
+    except AttributeError:
+        raise HookChangedError(f"it has no {owner.__name__}.{path}") from None
+    if parameters is not None and (actual := ", ".join(inspect.signature(found).parameters)) != parameters:
+        raise HookChangedError(f"its {path} takes ({actual}) and not ({parameters})")
+    return found
+
+
+def expect_replaceable(theirs: type, ours: type) -> None:
+    """Each public method of their class must be in ours, with the same parameters."""
+    for name, _ in inspect.getmembers(theirs, inspect.isfunction):
+        if not name.startswith("_"):
+            if not hasattr(ours, name):
+                raise HookChangedError(f"its {theirs.__name__} has a new method, {name}")
+            expect(theirs, name, ", ".join(inspect.signature(getattr(ours, name)).parameters))
+
+
+def expect_imported(module: str) -> None:
+    """For a package that has just been imported, and should have imported its cache on the way."""
+    if module not in sys.modules:
+        raise HookChangedError(f"it no longer uses {module}")

@@ -1,0 +1,113 @@
+"""Runs at the start of every Python below `artifactdb run`, and waits for a library's cache to be imported.
+
+That Python may be an old one, or lack artifactdb. So this file stands alone and imports next to nothing.
+"""
+
+from __future__ import annotations
+
+import os
+import sys
+from importlib.machinery import PathFinder
+from itertools import takewhile
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from collections.abc import Iterable
+    from importlib.machinery import ModuleSpec
+    from types import ModuleType
+    from typing import Any
+
+VARIABLE = "ARTIFACTDB_INTEGRATIONS"
+FOLDER = os.path.dirname(os.path.abspath(__file__))
+
+# Module -> its integration, and the function there that gets the module as soon as it has run.
+HOOKS = {
+    "quack.cache": ("quack", "attach"),
+    "quack.autotuner": ("quack", "attach_autotuner"),
+    "quack": ("quack", "confirm"),
+    "flash_attn.cute.cache_utils": ("flash-attn", "attach"),
+    "flash_attn.cute": ("flash-attn", "confirm"),
+    "torch._inductor.runtime.cutedsl_cache": ("inductor", "attach"),
+    "triton": ("triton", "attach"),
+    "flydsl.compiler.jit_function": ("flydsl", "attach"),
+    "flydsl.autotune": ("flydsl", "attach_autotuner"),
+    "flydsl.compiler": ("flydsl", "confirm"),
+}
+
+
+class ArtifactDBFinder:
+    """Finds nothing itself. It only puts its own loader around that of a watched module."""
+
+    def __init__(self) -> None:
+        self.names: set[str] = set()
+
+    def find_spec(self, name: str, path: Any = None, target: ModuleType | None = None) -> ModuleSpec | None:
+        if name not in HOOKS or HOOKS[name][0] not in self.names:
+            return None
+        for finder in sys.meta_path[sys.meta_path.index(self) + 1 :]:
+            spec = finder.find_spec(name, path, target) if hasattr(finder, "find_spec") else None
+            if spec is not None:
+                if hasattr(spec.loader, "exec_module"):
+                    spec.loader = _Loader(spec, self.names)  # type: ignore[assignment]
+                return spec
+        return None
+
+
+class _Loader:
+    def __init__(self, spec: ModuleSpec, names: set[str]) -> None:
+        self._spec = spec
+        self._loader: Any = spec.loader
+        self._names = names
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(object.__getattribute__(self, "_loader"), name)
+
+    def exec_module(self, module: ModuleType) -> None:
+        module.__loader__ = self._spec.loader = self._loader
+        self._loader.exec_module(module)
+        try:
+            from artifactdb.integrations.activation import attach
+        except (ImportError, SyntaxError) as error:
+            import warnings
+
+            self._names.clear()
+            warnings.warn(
+                f"artifactdb: {sys.executable} cannot import artifactdb ({error}), so its libraries keep their own "
+                "caches. Install artifactdb in that Python.",
+                stacklevel=2,
+            )
+        else:
+            attach(self._spec.name, module)
+
+
+def watch(names: Iterable[str]) -> set[str]:
+    """Watch for the modules of these integrations, and return the names that are new."""
+    # By name, since this file runs both as `sitecustomize` and as part of its package.
+    finder: Any = next((each for each in sys.meta_path if type(each).__name__ == "ArtifactDBFinder"), None)
+    if finder is None:
+        finder = ArtifactDBFinder()
+        sys.meta_path.insert(0, finder)
+    new = set(names).difference(finder.names)
+    finder.names |= new
+    return new
+
+
+def named_in_environment() -> list[str]:
+    return os.environ.get(VARIABLE, "").lower().replace(",", " ").split()
+
+
+def _run_the_shadowed_sitecustomize() -> None:
+    """Python runs only the first `sitecustomize` on its path, which is now this one."""
+    # Only later folders, or two installations of artifactdb would find each other without end.
+    later = list(takewhile(lambda entry: os.path.abspath(entry) != FOLDER, reversed(sys.path)))[::-1]
+    spec = PathFinder.find_spec(__name__, later)
+    if spec is not None and spec.loader is not None:
+        from importlib.util import module_from_spec
+
+        module = sys.modules[__name__] = module_from_spec(spec)
+        spec.loader.exec_module(module)
+
+
+if __name__ == "sitecustomize":
+    watch(named_in_environment())
+    _run_the_shadowed_sitecustomize()
