@@ -4,6 +4,7 @@ Those modules are imported at first use, and an object's kind is told from the n
 no compiler is imported until it is needed.
 """
 
+from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any
 
@@ -51,9 +52,9 @@ class Kind:
         return lazy_import(f"artifactdb.keys.toolchains.{self.module}").STAMPS  # type: ignore[no-any-return]
 
     def _why(self, error: Exception) -> str:
-        cause = f"{type(error).__name__}: {str(error).strip()}"
+        cause = f"{type(error).__name__}: {str(error).strip().removesuffix('.')}."
         if self.extra and isinstance(error, ImportError):
-            return f"{cause}. Install artifactdb with the extra [{self.extra}]."
+            return f"{cause} Install artifactdb with the extra [{self.extra}]."
         return cause
 
 
@@ -68,6 +69,13 @@ KINDS = (
         ("cutlass:JitCompiledFunction",),
         extra="cute",
         arch_advice="CuTe builds for the arch in CUTE_DSL_ARCH, if that is set before it is imported.",
+    ),
+    Kind(
+        "triton",
+        "triton",
+        ("triton:CompiledKernel",),
+        extra="triton",
+        arch_advice="Triton builds for the current GPU, or for the target= of triton.compile.",
     ),
     Kind(
         "flydsl",
@@ -85,6 +93,15 @@ KINDS = (
 _BY_NAME = {kind.name: kind for kind in KINDS}
 _BY_CLASS = {name: kind for kind in KINDS for name in kind.classes}
 
+# What is easily taken for an artifact, and what to do instead.
+_USE_RUN = "Store a CompiledArtifact, or start the program with `artifactdb run`, which stores all FlyDSL kernels."
+_NEAR_MISSES = {
+    "triton:KernelInterface": "It is not compiled yet. Store what triton.compile or the kernel's warmup returns.",
+    "flydsl:CompiledFunction": _USE_RUN,
+    "flydsl:JitFunction": _USE_RUN,
+    "builtins:str": "Encode it as bytes or, if it is Python source, wrap it in SourceModule.",
+}
+
 
 def named(name: str) -> Kind | None:
     """The kind of a stored row, or None if this release does not know it."""
@@ -93,16 +110,17 @@ def named(name: str) -> Kind | None:
 
 def find(value: object) -> Kind | None:
     """The kind that stores `value`, if any does."""
-    for cls in type(value).__mro__:
-        if kind := _BY_CLASS.get(f"{str(cls.__module__).partition('.')[0]}:{cls.__name__}"):
-            return kind
-    return None
+    return next(filter(None, map(_BY_CLASS.get, _class_names(value))), None)
 
 
 def of(value: object) -> Kind:
     if kind := find(value):
         return kind
     name = f"{type(value).__module__}.{type(value).__qualname__}"
-    raise UnsupportedArtifactError(
-        f"An object of type {name} cannot be stored. Use one of these kinds: {', '.join(_BY_NAME)}.", name
-    )
+    advice = next(filter(None, map(_NEAR_MISSES.get, _class_names(value))), None)
+    advice = advice or f"Use one of these kinds: {', '.join(_BY_NAME)}."
+    raise UnsupportedArtifactError(f"An object of type {name} cannot be stored. {advice}", name)
+
+
+def _class_names(value: object) -> Iterator[str]:
+    return (f"{str(cls.__module__).partition('.')[0]}:{cls.__name__}" for cls in type(value).__mro__)
