@@ -1,34 +1,34 @@
-"""The default location. A store holds native code, so only a folder private to the user will do."""
+"""The default location. A store holds native code, so only a folder private to the user will do.
+
+It is never on a network mount, where every host would share one SQLite file.
+"""
 
 import functools
+import hashlib
 import os
 import stat
 import tempfile
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from pathlib import Path
 
 import platformdirs
 
 from artifactdb.errors import StoreError, UnwritableError
+from artifactdb.mounts import mount_of
 
 FILE_NAME = "artifacts.db"
+_NODE_TEMPS = ("/tmp", "/var/tmp", "/dev/shm")
 
 
 def default_path(*, create: bool, report: Callable[[StoreError], None] = lambda error: None) -> Path:
-    """The default store: in the user's cache folder, or else in a private temp folder."""
-    for folder in _usual_folders():
-        try:
-            if create:
-                folder.mkdir(mode=0o700, parents=True, exist_ok=True)
-            check_private(folder / FILE_NAME)
-        except UnwritableError as error:
-            report(error)
-        except OSError:
-            pass  # No usable home, which is common in containers.
-        else:
-            if _can_hold_store(folder):
-                return folder.resolve() / FILE_NAME
-    return (_folder_of_last_resort() if create else folder) / FILE_NAME
+    """The default store: in the user's cache folder, or else in a private temp folder on this node."""
+    return _first_usable(FILE_NAME, create, report)
+
+
+def stand_in_for(path: Path, *, create: bool, report: Callable[[StoreError], None]) -> Path:
+    """The file on this node that takes the writes for `path`, which is on a network mount without locks."""
+    name = f"{path.stem[:40]}-{hashlib.sha256(os.fsencode(path)).hexdigest()[:12]}.db"
+    return _first_usable(name, create, report)
 
 
 def check_private(path: Path) -> None:
@@ -46,18 +46,42 @@ def check_private(path: Path) -> None:
                 raise _not_private(own)
 
 
-def _usual_folders() -> list[Path]:
-    temp = Path(tempfile.gettempdir(), f"artifactdb-{os.geteuid()}")
+def _first_usable(name: str, create: bool, report: Callable[[StoreError], None]) -> Path:
+    for folder in _usual_folders():
+        try:
+            if create:
+                folder.mkdir(mode=0o700, parents=True, exist_ok=True)
+            check_private(folder / name)
+        except UnwritableError as error:
+            report(error)
+        except OSError:
+            pass  # No usable home, which is common in containers.
+        else:
+            if _can_hold(folder / name):
+                return folder.resolve() / name
+    return (_folder_of_last_resort() if create else folder) / name
+
+
+def _usual_folders() -> Iterator[Path]:
     try:
         cache = platformdirs.user_cache_path("artifactdb")
     except RuntimeError:  # There is no home folder.
-        return [temp]
-    return [cache, temp] if cache.is_absolute() else [temp]
+        cache = Path()
+    if cache.is_absolute() and not mount_of(cache).is_network:
+        yield cache
+    yield Path(_node_temp(), f"artifactdb-{os.geteuid()}")
 
 
-def _can_hold_store(folder: Path) -> bool:
-    nearest = next(path for path in (folder, *folder.parents) if os.path.lexists(path))
-    return nearest.is_dir() and (os.access(nearest, os.W_OK) or (folder / FILE_NAME).exists())
+def _node_temp() -> str:
+    """On a cluster, TMPDIR itself may be a folder of the shared scratch file system."""
+    usual = tempfile.gettempdir()
+    writable = (folder for folder in (usual, *_NODE_TEMPS) if os.access(folder, os.W_OK))
+    return next((folder for folder in writable if not mount_of(folder).is_network), usual)
+
+
+def _can_hold(path: Path) -> bool:
+    nearest = next(folder for folder in path.parents if os.path.lexists(folder))
+    return nearest.is_dir() and (os.access(nearest, os.W_OK) or path.exists())
 
 
 def _statuses(path: Path) -> list[os.stat_result]:
@@ -75,4 +99,4 @@ def _not_private(path: Path) -> UnwritableError:
 
 @functools.cache
 def _folder_of_last_resort() -> Path:
-    return Path(tempfile.mkdtemp(prefix="artifactdb-"))
+    return Path(tempfile.mkdtemp(prefix="artifactdb-", dir=_node_temp()))

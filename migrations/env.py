@@ -6,6 +6,7 @@ from alembic.util import CommandError
 
 from artifactdb import locations
 from artifactdb.errors import ArtifactDBError
+from artifactdb.mounts import mount_of
 from artifactdb.repository import migrate, revisions, schema
 from artifactdb.repository.database import Channel, Database
 from artifactdb.settings import Settings
@@ -26,7 +27,11 @@ def run_on_named_store() -> None:
             revisions.revision_of(connection, path)  # Refuses a file from a later release.
             run(channel.sql)
 
-    database = Database(path, writable=True, private=named is None, report=Policy(strict=False).report)
+    mount = mount_of(path)
+    if not mount.locks_reach_other_hosts:
+        raise CommandError(f"{path} is on a {mount.type} mount without locks. Copy it to a local disk first.")
+    report = Policy(strict=False).report
+    database = Database(path, writable=True, private=named is None, use_wal=not mount.is_network, report=report)
     try:
         database.administer(work)
     finally:

@@ -22,11 +22,17 @@ _alembic = ForkLock()
 
 def upgrade(sql: sa.Connection, path: Path) -> None:
     """Bring the schema up to date, unless another process just has."""
-    config = Config(attributes={"connection": sql})
-    config.set_main_option("script_location", str(SCRIPTS).replace("%", "%%"))
     with _alembic.lock, schema_change(sql) as connection:
         if revisions.revision_of(connection, path) != revisions.HEAD:
-            command.upgrade(config, "head")
+            run_revisions(sql)
+
+
+def run_revisions(sql: sa.Connection) -> None:
+    """Apply the missing revisions, inside a transaction of the caller's that keeps other writers out."""
+    config = Config(attributes={"connection": sql})
+    config.set_main_option("script_location", str(SCRIPTS).replace("%", "%%"))
+    with _alembic.lock:
+        command.upgrade(config, "head")
 
 
 @contextmanager

@@ -1,36 +1,106 @@
 """Chooses and opens the file that a store's settings stand for."""
 
+import os
+import sqlite3
 from collections.abc import Callable
+from contextlib import closing, suppress
+from dataclasses import dataclass
 from functools import partial
+from pathlib import Path
 
 from artifactdb import locations
-from artifactdb.errors import SchemaTooNewError, StoreError
-from artifactdb.repository import revisions
+from artifactdb.errors import SchemaTooNewError, StoreError, UnwritableError
+from artifactdb.mounts import mount_of
+from artifactdb.repository import files, revisions
 from artifactdb.repository.local import LocalRepository
 from artifactdb.settings import Mode, Settings
 
 
+@dataclass(frozen=True, slots=True)
+class _Place:
+    path: Path
+    # Whether we chose the path, in a folder private to the user.
+    is_ours: bool
+    is_network: bool
+    underlays: tuple[Path, ...] = ()
+
+
 def open_local(settings: Settings, report: Callable[[StoreError], None], *, create: bool) -> LocalRepository:
     """The repository for `settings`. Trouble is reported, and each later operation tries again."""
-    is_default = settings.path is None
-    path = settings.path or locations.default_path(create=create, report=report)
+    place = _choose(settings, report, create)
     at = partial(
         LocalRepository,
         max_size=settings.max_size,
         writable=settings.mode is not Mode.READ_ONLY,
-        private=is_default,
+        private=place.is_ours,
         report=report,
+        use_wal=not place.is_network,
+        underlays=place.underlays,
     )
-    repository = at(path)
+    repository = at(place.path)
     try:
         try:
-            repository.open(create=create)
+            _open(repository, place, create)
         except SchemaTooNewError:
-            if not is_default:
+            if not place.is_ours:
                 raise
             # All of a user's environments share the default location, so an older one moves next door.
-            repository = at(path.with_stem(f"{path.stem}-{revisions.HEAD}"))
-            repository.open(create=create)
+            repository = at(place.path.with_stem(f"{place.path.stem}-{revisions.HEAD}"))
+            _open(repository, place, create)
     except StoreError as error:
         report(error)
     return repository
+
+
+def _choose(settings: Settings, report: Callable[[StoreError], None], create: bool) -> _Place:
+    named = settings.path
+    if named is None:
+        return _own(locations.default_path(create=create, report=report))
+    mount = mount_of(named)
+    if mount.locks_reach_other_hosts or settings.mode is Mode.READ_ONLY:
+        return _Place(named, is_ours=False, is_network=mount.is_network)
+    if os.path.exists(named):
+        with suppress(sqlite3.Error, OSError):  # The layer will report it.
+            files.examine(named)  # Someone else's file is the caller's mistake, here as anywhere.
+    stand_in = locations.stand_in_for(named, create=create, report=report)
+    if settings.mode.builds_to_disk:
+        report(
+            UnwritableError(
+                f"{named} is on a {mount.type} mount ({mount.point}) whose locks are not known to reach other "
+                f"hosts, so writing to it could corrupt it. Jobs only read it, and write to {stand_in} on their own "
+                "node. To share compiles between hosts, set ARTIFACTDB_REMOTE. Otherwise name a file on a local "
+                "disk, and this one in ARTIFACTDB_LAYERS.",
+                "mount",
+            )
+        )
+    return _own(stand_in, (named,) if files.size_of(named) else ())
+
+
+def _own(path: Path, underlays: tuple[Path, ...] = ()) -> _Place:
+    return _Place(path, is_ours=True, is_network=mount_of(path).is_network, underlays=underlays)
+
+
+def _open(repository: LocalRepository, place: _Place, create: bool) -> None:
+    database = repository.database
+    shared = place.is_network and repository.is_writable
+    if shared and create and not os.path.lexists(database.path):
+        with suppress(sqlite3.Error, OSError):  # Opening will make it, or say why it cannot.
+            _create_whole(database.path, private=place.is_ours)
+    repository.open(create=create)
+    if shared and os.path.exists(f"{database.path}-wal"):
+        # It was copied here from a local disk. A writer leaves that mode, but only as the file's sole user.
+        database.close()
+        database.maintain(lambda channel: None, patience=1.0)
+
+
+def _create_whole(path: Path, *, private: bool) -> None:
+    """Make an empty store appear in one step, since the lock that guards its creation stays on this host."""
+    path.parent.mkdir(0o700 if private else 0o777, parents=True, exist_ok=True)
+    draft = path.with_name(f".{path.name}.{os.urandom(8).hex()}.partial")
+    try:
+        draft.touch(0o600 if private else 0o666)
+        with closing(files.connect(draft, "mode=rw")) as connection:
+            files.initialise(connection)
+        path.hardlink_to(draft)  # Unlike a rename, this fails if another host was first.
+    finally:
+        draft.unlink(missing_ok=True)

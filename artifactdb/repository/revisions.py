@@ -18,9 +18,14 @@ def revision_of(connection: sqlite3.Connection, path: Path) -> str | None:
         if "no such table" not in str(error):
             raise
         return None
-    if row and row[0] not in KNOWN:
-        raise SchemaTooNewError(
-            f"{path} has schema revision {row[0]!r}, and this release knows only up to {HEAD!r}. "
-            "Upgrade artifactdb, or set ARTIFACTDB_PATH to another file."
-        )
+    if row:
+        check(row[0], path, "Upgrade artifactdb, or set ARTIFACTDB_PATH to another file.")
     return str(row[0]) if row else None
+
+
+def check(revision: str, place: object, remedy: str, topic: str = "") -> None:
+    """Refuse a revision from a later release."""
+    if revision not in KNOWN:
+        raise SchemaTooNewError(
+            f"{place} has schema revision {revision!r}, and this release knows only up to {HEAD!r}. {remedy}", topic
+        )

@@ -1,19 +1,20 @@
 """Adding, removing and listing artifacts. Each function runs inside its caller's transaction."""
 
 import json
-import re
 import time
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import asdict, fields
 from datetime import datetime
-from typing import Any
+from typing import Any, TypeVar
 
 import sqlalchemy as sa
 
 from artifactdb.records import Address, Entry, Selection, Stats, Variant, timestamp
-from artifactdb.repository import history, recipes
+from artifactdb.repository import history, patterns, recipes
 from artifactdb.repository.packing import Publication, checksum
 from artifactdb.repository.schema import artifact_blobs, artifacts, blobs, fingerprints, manifests
+
+T = TypeVar("T")
 
 # Well under every database's limit on the parameters of one statement.
 _BATCH = 500
@@ -21,12 +22,12 @@ _BATCH = 500
 _VARIANTS = sa.select(
     artifacts.c.id, artifacts.c.kind, artifacts.c.arch, artifacts.c.cuda_version, artifacts.c.toolchain
 ).where(*(artifacts.c[name] == sa.bindparam(name) for name in ("key_hash", "namespace", "fingerprint")))
-_BLOB_IS_SOUND = sa.select(blobs.c.data == sa.bindparam("data")).where(blobs.c.digest == sa.bindparam("digest"))
+BLOB = sa.select(blobs.c.data).where(blobs.c.digest == sa.bindparam("digest"))
 _IS_UNUSED = ~sa.exists().where(artifact_blobs.c.digest == blobs.c.digest)
 _IDS: sa.BindParameter[Any] = sa.bindparam("ids", expanding=True)
 _USED_BLOBS = sa.select(artifact_blobs.c.digest).where(artifact_blobs.c.artifact_id.in_(_IDS))
 _DELETE_ROWS = artifacts.delete().where(artifacts.c.id.in_(_IDS))
-_DELETE_IF_UNUSED = blobs.delete().where(blobs.c.digest == sa.bindparam("used"), _IS_UNUSED)
+_DELETE_IF_UNUSED = blobs.delete().where(blobs.c.digest.in_(sa.bindparam("used", expanding=True)), _IS_UNUSED)
 _INSERT = {table: table.insert() for table in (artifacts, manifests, blobs, artifact_blobs)}
 
 # The columns that `to_stats` reads.
@@ -74,11 +75,10 @@ def attach_blobs(sql: sa.Connection, row_id: int, verified: Iterable[tuple[str, 
     for digest, data in verified:
         if digest not in attached:
             attached.add(digest)
-            blob = {"digest": digest, "data": data}
-            is_sound = sql.execute(_BLOB_IS_SOUND, blob).scalar()
-            if is_sound is None:
-                sql.execute(_INSERT[blobs], blob)
-            elif not is_sound:  # This also repairs the other rows that share it.
+            stored = sql.scalar(BLOB, {"digest": digest})
+            if stored is None:
+                sql.execute(_INSERT[blobs], {"digest": digest, "data": data})
+            elif stored != data:  # This also repairs the other rows that share it.
                 sql.execute(blobs.update().where(blobs.c.digest == digest).values(data=data))
             sql.execute(_INSERT[artifact_blobs], {"artifact_id": row_id, "digest": digest})
 
@@ -90,14 +90,22 @@ def ids_at(sql: sa.Connection, address: Address, wanted: Callable[[Variant], boo
 
 def remove(sql: sa.Connection, ids: Sequence[int], reason: str | None = None) -> None:
     """Delete rows, with those of their blobs that no other row uses. A `reason` is kept to explain misses."""
-    for start in range(0, len(ids), _BATCH):
-        batch = ids[start : start + _BATCH]
+    for batch in in_batches(ids):
         if reason:
             history.note_removals(sql, batch, reason)
-        used = sql.scalars(_USED_BLOBS, {"ids": batch}).all()
+        used = blobs_of(sql, batch)
         sql.execute(_DELETE_ROWS, {"ids": batch})
-        if used:
-            sql.execute(_DELETE_IF_UNUSED, [{"used": digest} for digest in used])
+        for digests in in_batches(used):
+            sql.execute(_DELETE_IF_UNUSED, {"used": digests})
+
+
+def blobs_of(sql: sa.Connection, ids: Sequence[int]) -> list[str]:
+    """The digests of the blobs that these rows use."""
+    return [digest for batch in in_batches(ids) for digest in sql.scalars(_USED_BLOBS, {"ids": batch})]
+
+
+def in_batches(values: Sequence[T]) -> list[Sequence[T]]:
+    return [values[start : start + _BATCH] for start in range(0, len(values), _BATCH)]
 
 
 def remove_orphans(sql: sa.Connection) -> None:
@@ -119,9 +127,7 @@ def selected(selection: Selection) -> sa.ColumnElement[bool]:
     )
     conditions: list[sa.ColumnElement[bool]] = [column.in_(values) for column, values in lists if values]
     if selection.names:
-        conditions.append(
-            sa.or_(*(c.name.ilike(like, escape="\\") for name in selection.names for like in _likes(name)))
-        )
+        conditions.append(patterns.has_name(c.name, selection.names))
     if selection.used_since:
         conditions.append(c.last_used_at >= selection.used_since)
     if selection.used_before:
@@ -163,9 +169,3 @@ def to_entry(row: dict[str, Any]) -> Entry:
         except (ValueError, AttributeError):
             row[name] = datetime.fromisoformat(timestamp(0))
     return Entry(**row)
-
-
-def _likes(pattern: str) -> list[str]:
-    """A shell pattern for LIKE. It may also match the end of a dotted name: `softmax` finds `kernels.softmax`."""
-    like = re.sub(r"[\\%_]", r"\\\g<0>", pattern.strip()).replace("*", "%").replace("?", "_")
-    return [like, f"%.{like}"]

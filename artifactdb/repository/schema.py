@@ -86,7 +86,8 @@ recipes = sa.Table(
     sa.Index(None, "seen_at"),
 )
 
-# Who is compiling what. `slot` is a digest of the address and the GPU.
+# Who is compiling what. `slot` stands for the address and the GPU. Each heartbeat raises `beat`: in a file it
+# counts them, and on a server it is when the lease runs out, in milliseconds on the server's clock.
 leases = sa.Table(
     "leases",
     metadata,

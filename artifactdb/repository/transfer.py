@@ -1,13 +1,14 @@
 """Copies entries between two databases of this schema, verifying each, in bounded memory."""
 
-from collections.abc import Iterator
-from dataclasses import fields
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import asdict, dataclass, fields
+from functools import partial
 from typing import Any
 
 import sqlalchemy as sa
 
 from artifactdb.errors import DamageError
-from artifactdb.records import Address, Selection, Variant
+from artifactdb.records import Address, Recipe, Selection, Variant
 from artifactdb.repository import history, packing, recipes, rows
 from artifactdb.repository.schema import artifacts, blobs, manifests
 
@@ -19,8 +20,20 @@ _BATCH_ROWS = 200
 _BATCH_BYTES = 16 * 2**20
 
 _WHOLE = sa.select(artifacts, manifests.c.body, manifests.c.checksum).outerjoin(manifests)
-_TWINS = _WHOLE.where(*(artifacts.c[field.name] == sa.bindparam(field.name) for field in fields(Address)))
-_BLOB = sa.select(blobs.c.data).where(blobs.c.digest == sa.bindparam("digest"))
+_AT_ADDRESS = _WHOLE.where(*(artifacts.c[field.name] == sa.bindparam(field.name) for field in fields(Address)))
+_NEWEST_FIRST = _AT_ADDRESS.order_by(artifacts.c.id.desc())
+_BLOBS = sa.select(blobs.c.digest, blobs.c.data).where(blobs.c.digest.in_(sa.bindparam("digests", expanding=True)))
+_ROW_ID = sa.select(artifacts.c.id).where(artifacts.c.id == sa.bindparam("id"))
+
+
+@dataclass(frozen=True, slots=True)
+class Parcel:
+    """A verified entry in memory, so that neither database is kept waiting for the other."""
+
+    row: Row
+    blobs: dict[str, bytes]
+    # What its fingerprint was made of, as JSON.
+    sources: str | None
 
 
 def next_batch(sql: sa.Connection, selection: Selection, after: int) -> list[Row]:
@@ -45,9 +58,28 @@ def batches(sql: sa.Connection, selection: Selection) -> Iterator[list[Row]]:
 
 def verified_blobs(sql: sa.Connection, row: Row) -> Iterator[tuple[str, bytes]]:
     """An entry's blobs, one at a time. A `DamageError` may come at any point, up to the very end."""
-    if packing.checksum(address_of(row), variant_of(row), row["body"]) != row["checksum"]:
-        raise DamageError("its manifest is missing or fails its checksum")
-    return packing.verify(row["body"], lambda digest: sql.scalar(_BLOB, {"digest": digest}))
+    return packing.verify(_manifest_of(row), lambda digest: sql.scalar(rows.BLOB, {"digest": digest}))
+
+
+def digests_of(row: Row) -> list[str]:
+    parts = packing.read_manifest(_manifest_of(row))[0].values()
+    return list({digest for part in parts for digest in part.blobs})
+
+
+def fetch_blobs(sql: sa.Connection, row: Row) -> dict[str, bytes] | None:
+    """An entry's blobs, unverified, or None if it has been removed since `row` was read."""
+    digests = digests_of(row)
+    found = {
+        digest: data for some in rows.in_batches(digests) for digest, data in sql.execute(_BLOBS, {"digests": some})
+    }
+    return None if len(found) < len(digests) and sql.scalar(_ROW_ID, {"id": row["id"]}) is None else found
+
+
+def fetch(sql: sa.Connection, row: Row) -> Parcel | None:
+    """A whole entry, or None if it has been removed since `row` was read. A damaged one raises `DamageError`."""
+    if (found := fetch_blobs(sql, row)) is None:
+        return None
+    return Parcel(row, dict(packing.verify(row["body"], found.get)), history.sources(sql, row["fingerprint"]))
 
 
 def damage_of(sql: sa.Connection, row: Row) -> str | None:
@@ -65,35 +97,41 @@ def copy(source: sa.Connection, target: sa.Connection, row: Row, **changes: obje
 
     A damaged entry raises `DamageError`, and leaves the target's rows as they were.
     """
-    address, variant = address_of(row), variant_of(row)
-    found = target.execute(_TWINS, {field.name: row[field.name] for field in fields(Address)}).mappings().all()
-    twins = [dict(twin) for twin in found if variant_of(dict(twin)) == variant]
-    for twin in twins:
-        is_as_new = twin["body"] == row["body"] or str(twin["created_at"]) >= str(row["created_at"])
-        if is_as_new and not damage_of(target, twin):
-            return False
-    verified = verified_blobs(source, row)
-    columns = {column.name: row[column.name] for column in artifacts.c if column.name != "id"} | changes
-    row_id = rows.insert_row(target, columns, row["body"], row["checksum"])
-    try:
-        rows.attach_blobs(target, row_id, verified)
-    except DamageError:
-        rows.remove(target, [row_id])
-        raise
-    rows.remove(target, [twin["id"] for twin in twins])
-    if not history.knows_sources(target, address.fingerprint) and (
-        text := history.sources(source, address.fingerprint)
-    ):
-        history.note_sources(target, address.fingerprint, text)
+    if has(target, row):
+        return False
+    sources = partial(history.sources, source, row["fingerprint"])
+    _replace(target, row | changes, verified_blobs(source, row), sources)
     return True
+
+
+def is_sound(sql: sa.Connection, row: Row) -> bool:
+    return not damage_of(sql, row)
+
+
+def has(target: sa.Connection, row: Row, is_sound: Callable[[sa.Connection, Row], bool] = is_sound) -> bool:
+    """Whether `target` holds a sound twin of another database's entry, and one as new."""
+    return any(_is_as_new(twin, row) and is_sound(target, twin) for twin in _twins(target, row))
+
+
+def add(target: sa.Connection, parcel: Parcel, **changes: object) -> None:
+    """Add an entry in place of its twin, with `changes` to its columns."""
+    _replace(target, parcel.row | changes, parcel.blobs.items(), lambda: parcel.sources)
+
+
+def rows_at(sql: sa.Connection, address: Address) -> list[Row]:
+    """The variants at `address`, newest first."""
+    return [dict(row) for row in sql.execute(_NEWEST_FIRST, asdict(address)).mappings()]
 
 
 def copy_recipes(source: sa.Connection, target: sa.Connection, selection: Selection) -> None:
     """Copy the recipes of the selected namespaces, so that `warm --from` works on a bundle."""
-    known = set(recipes.listed(target))
-    for recipe in recipes.listed(source):
-        if recipe not in known and (not selection.namespaces or recipe.namespace in selection.namespaces):
-            recipes.note(target, recipe)
+    for recipe in new_recipes(recipes.listed(source), recipes.listed(target), selection):
+        recipes.note(target, recipe)
+
+
+def new_recipes(offered: list[Recipe], known: list[Recipe], selection: Selection) -> list[Recipe]:
+    old, namespaces = set(known), selection.namespaces
+    return [recipe for recipe in offered if recipe not in old and (not namespaces or recipe.namespace in namespaces)]
 
 
 def address_of(row: Row) -> Address:
@@ -102,3 +140,36 @@ def address_of(row: Row) -> Address:
 
 def variant_of(row: Row) -> Variant:
     return Variant(row["kind"], row["arch"], row["cuda_version"], row["toolchain"])
+
+
+def _manifest_of(row: Row) -> str:
+    if packing.checksum(address_of(row), variant_of(row), row["body"]) != row["checksum"]:
+        raise DamageError("its manifest is missing or fails its checksum")
+    return str(row["body"])
+
+
+def _twins(target: sa.Connection, row: Row) -> list[Row]:
+    return [twin for twin in rows_at(target, address_of(row)) if variant_of(twin) == variant_of(row)]
+
+
+def _is_as_new(twin: Row, row: Row) -> bool:
+    return twin["body"] == row["body"] or str(twin["created_at"]) >= str(row["created_at"])
+
+
+def _replace(
+    target: sa.Connection,
+    row: Row,
+    verified: Iterable[tuple[str, bytes]],
+    sources: Callable[[], str | None],
+) -> None:
+    twins = _twins(target, row)
+    columns = {column.name: row[column.name] for column in artifacts.c if column.name != "id"}
+    row_id = rows.insert_row(target, columns, row["body"], row["checksum"])
+    try:
+        rows.attach_blobs(target, row_id, verified)
+    except DamageError:
+        rows.remove(target, [row_id])
+        raise
+    rows.remove(target, [twin["id"] for twin in twins])
+    if not history.knows_sources(target, row["fingerprint"]) and (text := sources()):
+        history.note_sources(target, row["fingerprint"], text)

@@ -1,0 +1,99 @@
+"""Push and pull: verified entries go across a few at a time, so a repeat after an interruption picks up the rest.
+
+No transaction on one side stays open while the other side is asked. A slow network must not hold the store's write
+lock, which running jobs need.
+"""
+
+import time
+from collections.abc import Callable, Iterator, Sequence
+from functools import partial
+
+import sqlalchemy as sa
+
+from artifactdb.errors import ArtifactTooLargeError, DamageError, UnwritableError
+from artifactdb.records import Progress, Recipe, Selection, Stats, Transfer, timestamp
+from artifactdb.repository import recipes, rows, space, transfer
+from artifactdb.repository.database import Channel
+from artifactdb.repository.local import LocalRepository
+from artifactdb.repository.remote import entries
+from artifactdb.repository.remote.server import Server
+from artifactdb.repository.transfer import Parcel, Row
+
+# An entry that was removed after it was listed.
+_GONE: tuple[Parcel | None, Transfer] = None, Transfer()
+
+
+def push(local: LocalRepository, server: Server, selection: Selection, progress: Progress) -> Transfer:
+    def write(work: Callable[[sa.Connection], object]) -> None:
+        if server.write(work, False, bulk=True) is False:
+            raise UnwritableError(f"This role can only read {server.url}. Push as the role that owns it.", "remote")
+
+    write(lambda sql: None)  # Sets the database up, or fails before any work is done.
+    done, total = Transfer(), local.query(partial(rows.totals, selection=selection), Stats()).entries
+    for batch in _batches(lambda work: local.query(work, []), selection):
+        for row in batch:
+            if server.read(partial(transfer.has, row=row, is_sound=entries.is_sound), False, bulk=True):
+                done += Transfer(present=1)
+            else:
+                parcel, outcome = local.query(partial(_fetch, row), _GONE)
+                if parcel:
+                    write(partial(entries.add, parcel=parcel))
+                done += outcome
+            progress(done.total, total)
+    new = transfer.new_recipes(local.all_recipes(), server.read(recipes.listed, [], bulk=True), selection)
+    for some in rows.in_batches(new):
+        write(partial(_note, some))
+    return done
+
+
+def pull(server: Server, local: LocalRepository, selection: Selection, progress: Progress) -> Transfer:
+    def add(parcels: list[Parcel], channel: Channel) -> None:
+        for parcel in parcels:
+            # The entries count as just used, or the size limit would evict them first.
+            transfer.add(channel.sql, parcel, hits=0, last_used_at=timestamp(time.time()))
+        space.make_room(channel, 0, local.max_size)
+
+    done, totals = Transfer(), server.read(partial(rows.totals, selection=selection), Stats(), bulk=True)
+    if totals.stored_bytes > local.max_size:
+        raise ArtifactTooLargeError(
+            f"The selected entries take {totals.stored_bytes:,} bytes, and the store's limit is {local.max_size:,}. "
+            "Pull fewer, with --arch, --namespace or --used-within, or raise ARTIFACTDB_MAX_SIZE."
+        )
+    for batch in _batches(lambda work: server.read(work, [], bulk=True), selection):
+        parcels = []
+        for row in batch:
+            if local.query(partial(transfer.has, row=row), False):
+                done += Transfer(present=1)
+            else:
+                parcel, outcome = server.read(partial(_fetch, row), _GONE, bulk=True)
+                parcels += [parcel] if parcel else []
+                done += outcome
+            progress(done.total, totals.entries)
+        if parcels:
+            local.database.write(partial(add, parcels), sqlalchemy=True)
+    if new := transfer.new_recipes(server.read(recipes.listed, [], bulk=True), local.all_recipes(), selection):
+        local.database.write(lambda channel: _note(new, channel.sql), sqlalchemy=True)
+    return done
+
+
+def _batches(
+    read: Callable[[Callable[[sa.Connection], list[Row]]], list[Row]], selection: Selection
+) -> Iterator[list[Row]]:
+    after = 0
+    while batch := read(partial(transfer.next_batch, selection=selection, after=after)):
+        yield batch
+        after = batch[-1]["id"]
+
+
+def _fetch(row: Row, sql: sa.Connection) -> tuple[Parcel | None, Transfer]:
+    """An entry if it is sound and still there, and what sending it will amount to."""
+    try:
+        parcel = transfer.fetch(sql, row)
+    except DamageError as error:
+        return None, Transfer(damaged=(f"entry {row['id']}: {error}",))
+    return (parcel, Transfer(copied=1, stored_bytes=row["stored_bytes"])) if parcel else _GONE
+
+
+def _note(new: Sequence[Recipe], sql: sa.Connection) -> None:
+    for recipe in new:
+        recipes.note(sql, recipe)
