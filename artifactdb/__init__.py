@@ -1,6 +1,7 @@
 """A safe, fast cache for compiled GPU kernels, in one SQLite file."""
 
 import importlib
+import sys
 
 # Not `typing`'s, which would double the time that this module takes to import.
 TYPE_CHECKING = False
@@ -31,14 +32,18 @@ if TYPE_CHECKING:
     from artifactdb.explaining import Difference, Explanation
     from artifactdb.keys.target import Target
     from artifactdb.objects import Files, ObjectFile, SourceModule
+    from artifactdb.precompile import BuildReport, BuildResult, precompile
     from artifactdb.records import Entry, Stats, Transfer
     from artifactdb.store import Store
+    from artifactdb.tensors import TensorSpec
     from artifactdb.turns import Claim
 
 __all__ = [
     "ArtifactDBError",
     "ArtifactDBWarning",
     "ArtifactTooLargeError",
+    "BuildReport",
+    "BuildResult",
     "BusyError",
     "CacheInfo",
     "CachedFunction",
@@ -63,6 +68,7 @@ __all__ = [
     "StoreError",
     "Target",
     "TargetError",
+    "TensorSpec",
     "Transfer",
     "UnsupportedArtifactError",
     "UnsupportedKeyError",
@@ -70,6 +76,7 @@ __all__ = [
     "WaitTimeoutError",
     "cached",
     "default_store",
+    "precompile",
 ]
 
 # Each name is imported at its first use, so that `artifactdb --help` and `artifactdb run` start quickly.
@@ -80,8 +87,10 @@ _HOMES = {
     "explaining": ("Difference", "Explanation"),
     "keys.target": ("Target",),
     "objects": ("Files", "ObjectFile", "SourceModule"),
+    "precompile": ("BuildReport", "BuildResult", "precompile"),
     "records": ("Entry", "Stats", "Transfer"),
     "store": ("Store",),
+    "tensors": ("TensorSpec",),
     "turns": ("Claim",),
 }
 _SUBPACKAGES = ("cpp", "integrations")
@@ -101,3 +110,11 @@ if not TYPE_CHECKING:  # Or a type checker would accept any name.
                 globals()[name] = getattr(importlib.import_module(f"{__name__}.{home}"), name)
                 return globals()[name]
         raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+
+    class _Package(type(sys)):
+        def __setattr__(self, name: str, value: object) -> None:
+            # Importing the package `artifactdb.precompile` would put it in the place of the function.
+            if name != "precompile" or not isinstance(value, type(sys)):
+                super().__setattr__(name, value)
+
+    sys.modules[__name__].__class__ = _Package

@@ -2,23 +2,54 @@
 
 import hashlib
 import time
+from collections.abc import Collection, Iterable
+from contextlib import suppress
 from dataclasses import asdict
 
 import sqlalchemy as sa
 
-from artifactdb.records import Recipe, timestamp
-from artifactdb.repository.schema import recipes
+from artifactdb.errors import DamageError
+from artifactdb.records import Recipe, Selection, timestamp
+from artifactdb.repository import packing, patterns
+from artifactdb.repository.schema import artifacts, blobs, manifests, recipes
+
+_SOURCE_MANIFESTS = sa.select(manifests.c.body).join(artifacts).where(artifacts.c.kind == "source")
+_BLOB = sa.select(blobs.c.data).where(blobs.c.digest == sa.bindparam("digest"))
 
 
 def note(sql: sa.Connection, recipe: Recipe, seen_at: str | None = None) -> None:
-    digest = hashlib.sha256(f"{recipe.namespace}\0{recipe.function}\0{recipe.arguments}".encode()).hexdigest()
-    sql.execute(recipes.delete().where(recipes.c.digest == digest))
-    sql.execute(recipes.insert(), asdict(recipe) | {"digest": digest, "seen_at": seen_at or timestamp(time.time())})
+    forget(sql, [recipe])
+    row = asdict(recipe) | {"digest": _digest(recipe), "seen_at": seen_at or timestamp(time.time())}
+    sql.execute(recipes.insert(), row)
 
 
-def listed(sql: sa.Connection) -> list[Recipe]:
-    """All recipes, oldest first."""
+def forget(sql: sa.Connection, unwanted: Iterable[Recipe]) -> None:
+    for recipe in unwanted:
+        sql.execute(recipes.delete().where(recipes.c.digest == _digest(recipe)))
+
+
+def listed(sql: sa.Connection, selection: Selection | None = None) -> list[Recipe]:
+    """The recipes, oldest first. A selection's names are those of functions."""
     c = recipes.c
-    return [
-        Recipe(*row) for row in sql.execute(sa.select(c.namespace, c.function, c.arguments, c.root).order_by(c.seen_at))
-    ]
+    query = sa.select(c.namespace, c.function, c.arguments, c.root).order_by(c.seen_at)
+    if selection and selection.namespaces:
+        query = query.where(c.namespace.in_(selection.namespaces))
+    if selection and selection.names:
+        query = query.where(patterns.has_name(sa.func.replace(c.function, ":", "."), selection.names))
+    return [Recipe(*row) for row in sql.execute(query)]
+
+
+def source_texts(sql: sa.Connection, digests: Collection[str]) -> dict[str, str]:
+    """The text of the stored source modules with these SHA-256 digests. Nothing is executed."""
+    found = {}
+    for manifest in sql.scalars(_SOURCE_MANIFESTS).all() if digests else ():
+        with suppress(DamageError, UnicodeDecodeError):
+            for name, part in packing.read_manifest(manifest)[0].items():
+                if part.sha256 in digests:
+                    package = packing.Package(manifest, lambda digest: sql.scalar(_BLOB, {"digest": digest}))
+                    found[part.sha256] = package.read(name).decode()
+    return found
+
+
+def _digest(recipe: Recipe) -> str:
+    return hashlib.sha256(f"{recipe.namespace}\0{recipe.function}\0{recipe.arguments}".encode()).hexdigest()

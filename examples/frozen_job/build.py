@@ -1,0 +1,17 @@
+"""Builds the job's kernels for Hopper, on a machine with no GPU. See docs/ahead-of-time.md."""
+
+import sys
+
+from ops import rms_norm
+
+import artifactdb
+from artifactdb import TensorSpec
+
+calls = [
+    (TensorSpec((8, 512, width), dtype=dtype), TensorSpec((width,), dtype=dtype))
+    for dtype in ("bfloat16", "float32")
+    for width in (1024, 4096)
+]
+report = artifactdb.precompile(rms_norm, calls, arch="sm_90a")
+print(report)
+sys.exit(0 if report.ok else 1)
