@@ -1,0 +1,46 @@
+"""A library that `artifactdb.cpp` built."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import Any
+
+from artifactdb.exporters import fatbin
+from artifactdb.keys.target import device_of
+from artifactdb.loaders.cpp import PART
+from artifactdb.records import ANY_ARCH, Export
+
+
+@dataclass(frozen=True, slots=True)
+class BuiltLibrary:
+    code: bytes = field(repr=False)
+    toolchain: Mapping[str, Any]
+    # What nvcc or Triton built its embedded cubins for.
+    cubins: tuple[fatbin.Image, ...] = ()
+    cuda_version: str | None = None
+    # The global function that a wrapper registers.
+    entry: str | None = None
+    try_load: bool = True
+
+
+def export(library: BuiltLibrary, arch: str | None) -> Export:
+    return Export(
+        parts={PART: library.code},
+        details={"entry": library.entry},
+        toolchain=library.toolchain,
+        arch=_arch(library, arch),
+        cuda_version=library.cuda_version,
+        try_load=library.try_load,
+    )
+
+
+def _arch(library: BuiltLibrary, target: str | None) -> str:
+    # Without a target nvcc has not run, and cubins are part of the key: any host would build this same library.
+    device = device_of(target)
+    if device is None:
+        return ANY_ARCH
+    if compiled_for := fatbin.arch_to_file_under(library.code, target):
+        return compiled_for
+    if not library.cubins:
+        return ANY_ARCH
+    fits = device.startswith("sm_") and any(cubin.runs_on(int(device[3:])) for cubin in library.cubins)
+    return str(target) if fits else library.cubins[0].arch
