@@ -29,7 +29,7 @@ def prepare(kind: Kind, value: object, arch: str | None, archs: ArchSource, cuda
     started = time.perf_counter()
     export = kind.export(value, arch)
     if export.arch not in (None, ANY_ARCH):
-        archs.check(export.arch, arch)
+        archs.check(export.arch, arch, kind.arch_advice)
     package = pack(export)
     toolchain = json.dumps(export.toolchain, sort_keys=True)
     variant = Variant(kind.name, export.arch or arch, cuda_version if kind is BYTES else export.cuda_version, toolchain)

@@ -3,6 +3,7 @@
 import functools
 import inspect
 import os
+import sys
 from collections.abc import Callable, Iterable
 from json.encoder import encode_basestring as quote
 from types import FunctionType
@@ -12,7 +13,7 @@ from artifactdb import explaining
 from artifactdb.errors import SettingError
 from artifactdb.explaining import Explanation
 from artifactdb.keys import bytecode, modules
-from artifactdb.keys.canonical import Encoder, qualified_name
+from artifactdb.keys.canonical import Encoder, module_name, qualified_name
 from artifactdb.keys.fingerprint import Fingerprint, Sources, parse_sources
 from artifactdb.keys.guards import Guard, guard_for
 from artifactdb.keys.reach import Reach
@@ -80,11 +81,7 @@ def decorate(
             if guard(call):
                 hits += 1
                 return value
-        except (
-            KeyError,
-            TypeError,
-            ValueError,
-        ):  # Not there, not hashable, or an array that will not compare.
+        except (KeyError, TypeError, ValueError):  # Not there, not hashable, or an array that will not compare.
             pass
         return calls.obtain(call, args, kwargs)
 
@@ -199,10 +196,15 @@ class Calls:
             key += f',"env":{encoder.encode({name: os.environ.get(name) or None for name in self._variables})}'
         fingerprints[2:] = sorted(fingerprints[2:], key=lambda fingerprint: fingerprint.digest)
         request = store._request(key + "}", self._name or root.name.replace(":", "."), fingerprints, arch)
-        request.recipe = lambda: Recipe(store.namespace, root.name, arguments, self._folder())
+        request.recipe = lambda: Recipe(store.namespace, root.name, arguments, self._origin(root.name, arguments))
         return request
 
-    def _folder(self) -> str:
+    def _origin(self, function: str, arguments: str) -> str:
+        """Where `warm` finds the code: the running script if the call names it, or else the package's folder."""
+        main, prefix = vars(sys.modules["__main__"]), f"{module_name('__main__')}:"
+        script = None if main.get("__spec__") else modules.file_of(main)
+        if script and (function.startswith(prefix) or f'"{prefix}' in arguments):
+            return os.path.abspath(script).encode(errors="replace").decode()
         sources = modules.sources_of(bytecode.layers(self._function)[-1].__globals__)
         return os.path.dirname(sources[0].path).encode(errors="replace").decode() if sources else ""
 

@@ -10,10 +10,11 @@ from typing import Any
 from artifactdb import kinds
 from artifactdb.errors import DamageError, SourceChangedError, StoreError
 from artifactdb.keys import toolchains
+from artifactdb.keys.display import named_arguments, shown
 from artifactdb.keys.target import device_of
 from artifactdb.records import ANY_ARCH, Miss, Neighbour, timestamp
 from artifactdb.repository.layers import Readable
-from artifactdb.requests import Request, shown
+from artifactdb.requests import Request
 
 _MAX_SHOWN = 4
 _MAX_VALUE = 80
@@ -111,7 +112,11 @@ def _differences(request: Request, other: Neighbour) -> list[Difference]:
     found: list[Difference] = []
     variant = other.variant
     if other.key != request.key:
-        found += _compare("key", "", _parse(other.key), _parse(request.key))
+        old, new = _parse(other.key), _parse(request.key)
+        calls = named_arguments(old), named_arguments(new)
+        if calls[0] and calls[1] and calls[0][0] == calls[1][0]:
+            old, new = old[1], new[1]
+        found += _compare("key", "", old, new)
     if variant.arch != ANY_ARCH and device_of(variant.arch) != device_of(request.arch):
         found.append(Difference("arch", "the arch", variant.arch, request.arch))
     kind, recorded = kinds.named(variant.kind), _parse(variant.toolchain)

@@ -100,7 +100,7 @@ class Recipe:
     function: str
     # The canonical JSON of its arguments, by name.
     arguments: str
-    # The folder that its top-level package or script was in, as a hint; empty for a notebook.
+    # The script that it names, or else the folder that its top-level package was in; empty for a notebook.
     root: str
 
 
@@ -156,6 +156,15 @@ class Selection:
     archs: tuple[str, ...] = ()
     used_since: str | None = None
     used_before: str | None = None
+
+
+@dataclass(frozen=True, slots=True)
+class Use:
+    """What it takes to choose a row for removal."""
+
+    id: int
+    stored_bytes: int
+    last_used_at: str
 
 
 @dataclass(frozen=True, slots=True)

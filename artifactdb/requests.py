@@ -6,6 +6,7 @@ from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 from artifactdb.errors import SettingError
+from artifactdb.keys.display import described, shown_arguments
 from artifactdb.keys.fingerprint import Fingerprint, combine
 from artifactdb.keys.matching import Matcher
 from artifactdb.keys.target import device_of
@@ -47,7 +48,7 @@ class Request:
     @property
     def label(self) -> str:
         """The request, for a message. Control characters in a key stay text."""
-        text = f"{self.name}({shown_arguments(self.recipe().arguments)})" if self.recipe else f"The key {self.key}"
+        text = f"{self.name}({shown_arguments(self.recipe().arguments)})" if self.recipe else described(self.key)
         text = text if len(text) <= _MAX_NAME else f"{text[:_MAX_NAME]}..."
         return text if text.isprintable() else repr(text)[1:-1]
 
@@ -72,25 +73,6 @@ class Request:
     def check_unchanged(self) -> None:
         for fingerprint in self._fingerprints:
             fingerprint.check_unchanged()
-
-
-def shown_arguments(arguments: str) -> str:
-    """A call's canonical arguments, much as they were typed."""
-    return ", ".join(f"{name}={shown(value)}" for name, value in json.loads(arguments).items())
-
-
-def shown(value: Any) -> str:
-    """A piece of a canonical key, for people."""
-    match value:
-        case {"class": str(name)} | {"function": str(name)} | {"torch.dtype": str(name)}:
-            return name.rpartition(":")[2]
-        case {"enum": [str(cls), str(member), *_]}:
-            return f"{cls.rpartition(':')[2]}.{member}"
-        case list():
-            return f"({', '.join(map(shown, value))}{',' if len(value) == 1 else ''})"
-        case dict():
-            return json.dumps(value, ensure_ascii=False)
-    return repr(value)
 
 
 def name_in(key: object) -> str:

@@ -32,7 +32,11 @@ os.register_at_fork(after_in_child=_after_fork_in_child)
 
 
 class Claim:
-    """Either an artifact, or the turn to build it. `fill` stores a build, and returns what a hit would."""
+    """Either an artifact, or the turn to build it.
+
+    `fill` stores a build, and returns what a hit would. It still works after the `with` block, when others
+    no longer wait for it.
+    """
 
     def __init__(self, value: Any, fill: Callable[[Any], Any]) -> None:
         self.hit = value is not MISSING

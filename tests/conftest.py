@@ -19,9 +19,10 @@ def pytest_runtest_setup(item):
 def _isolated(request, tmp_path, monkeypatch):
     """No test sees the user's settings or default store, and only GPU tests see a GPU."""
     for name in list(os.environ):
-        if name.startswith(("ARTIFACTDB_", "CUTE_DSL_")) and not name.startswith("ARTIFACTDB_TEST_"):
+        if name.startswith(("ARTIFACTDB_", "CUTE_DSL_", "FLYDSL_", "ARCH")) and not name.startswith("ARTIFACTDB_TEST_"):
             monkeypatch.delenv(name)
     monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path / "cache-home"))
+    monkeypatch.setenv("TRITON_CACHE_DIR", str(tmp_path / "triton-cache"))
     if not request.node.get_closest_marker("gpu"):
         monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "")
     monkeypatch.setattr(artifactdb.default, "_default", [])

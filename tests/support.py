@@ -13,6 +13,9 @@ ROOT = Path(__file__).parent.parent
 # Generous, because it only ends a test that has already failed.
 DEADLINE_S = 120
 
+# Runs a command with mounts of its own, as root in its own eyes.
+IN_NAMESPACES = ["unshare", "--mount", *(["--map-root-user"] if os.geteuid() else [])]
+
 _children = []
 
 
@@ -41,6 +44,13 @@ def run(*words, cwd=None, check=True, **variables):
 def python(code, *args, cwd=None, **variables):
     """Run Python in a new process, and return what it printed."""
     return run(*command(code, *args), cwd=cwd, **variables).stdout.strip()
+
+
+def on_own_mount(folder, options, code, *args, **variables):
+    """Run Python where `folder` is a new tmpfs with these mount options. No other process sees it."""
+    folder.mkdir(exist_ok=True)
+    mount = ["sh", "-c", 'mount -t tmpfs -o "$1" tmpfs "$2" && shift 2 && exec "$@"', "sh", options, folder]
+    return run(*IN_NAMESPACES, *mount, *command(code, *args), **variables).stdout.strip()
 
 
 def cli(*args, **options):
@@ -90,6 +100,19 @@ def sql(path, statement, *parameters):
     """Run one statement as a user of the sqlite3 shell would."""
     with closing(sqlite3.connect(path, isolation_level=None, timeout=DEADLINE_S)) as connection:
         return connection.execute(statement, parameters).fetchall()
+
+
+def flip(path, table, column):
+    """Change one bit of a column, in the table's first row."""
+    ((row, value),) = sql(path, f"SELECT rowid, {column} FROM {table} ORDER BY rowid LIMIT 1")
+    data = bytearray(value if isinstance(value, bytes) else value.encode())
+    data[len(data) // 2] ^= 1
+    sql(
+        path,
+        f"UPDATE {table} SET {column} = ? WHERE rowid = ?",
+        data if isinstance(value, bytes) else data.decode(),
+        row,
+    )
 
 
 def write(path, text):

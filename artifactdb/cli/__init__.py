@@ -1,24 +1,71 @@
-"""The `artifactdb` command."""
+"""The `artifactdb` command. Each command imports the store's modules when it runs, so that `--help` is quick."""
 
 import sys
+import warnings
+from typing import Annotated, Any, NoReturn
 
 import typer
 
-from artifactdb.cli import listing, upgrading
+from artifactdb.cli import (
+    bundling,
+    cleaning,
+    doctor,
+    explaining,
+    listing,
+    running,
+    showing,
+    statistics,
+    syncing,
+    upgrading,
+    verifying,
+    warming,
+)
+from artifactdb.cli.output import printable
 from artifactdb.errors import ArtifactDBError
 
+# Click's UsageError. Typer has its own copy of Click in some releases, and exports only this subclass.
+_UsageError: Any = typer.BadParameter.__base__
+
 app = typer.Typer(
-    help="Look after a store of compiled kernels.",
-    no_args_is_help=True,
-    add_completion=False,
-    pretty_exceptions_enable=False,
+    add_completion=False, pretty_exceptions_enable=False, context_settings={"help_option_names": ["-h", "--help"]}
 )
-app.command()(listing.ls)
-app.command()(upgrading.upgrade)
+app.command(rich_help_panel="Use", context_settings={"allow_interspersed_args": False})(running.run)
+for _panel, _commands in {
+    "Use": [warming.warm],
+    "Look": [listing.ls, showing.show, statistics.stats, explaining.explain, doctor.doctor],
+    "Share": [bundling.export, bundling.import_, showing.extract, syncing.push, syncing.pull],
+    "Maintain": [verifying.verify, cleaning.gc, cleaning.rm, upgrading.upgrade],
+}.items():
+    for _command in _commands:
+        app.command(_command.__name__.rstrip("_"), rich_help_panel=_panel)(_command)  # type: ignore[type-var,attr-defined]
 
 
-def main() -> None:
+@app.callback(invoke_without_command=True)
+def _without_command(
+    context: typer.Context, version: Annotated[bool, typer.Option("--version", help="Print the version.")] = False
+) -> None:
+    """A cache for compiled GPU kernels, in one SQLite file."""
+    if version:
+        import importlib.metadata
+
+        typer.echo(f"artifactdb {importlib.metadata.version('artifactdb')}")
+        raise typer.Exit
+    if context.invoked_subcommand is None:
+        typer.echo(context.get_help())
+
+
+def main() -> NoReturn:
+    warnings.formatwarning = lambda message, *_, **__: f"{printable(str(message))}\n"
     try:
-        app(prog_name="artifactdb")
-    except ArtifactDBError as error:
-        sys.exit(f"artifactdb: {error}")
+        sys.exit(app(prog_name="artifactdb", standalone_mode=False))
+    except _UsageError as error:
+        _fail(f"{error.format_message()} See `{error.ctx.command_path if error.ctx else 'artifactdb'} --help`.", 2)
+    except typer.Abort:
+        _fail("Nothing was changed. To go ahead without being asked, pass --yes.")
+    except (ArtifactDBError, OSError) as error:
+        _fail(str(error))
+
+
+def _fail(message: str, status: int = 1) -> NoReturn:
+    print(f"artifactdb: {printable(' '.join(message.splitlines()))}", file=sys.stderr)
+    sys.exit(status)

@@ -1,42 +1,91 @@
 """`artifactdb ls`."""
 
-import json
-from dataclasses import asdict
-from datetime import datetime
-from typing import Annotated
+from collections.abc import Iterator, Sequence
+from enum import StrEnum
+from functools import partial
+from typing import TYPE_CHECKING, Annotated
 
 import typer
-from rich.filesize import decimal
 
-from artifactdb.cli.common import JsonOption, PathOption, existing_store, print_table
+from artifactdb.cli import output
+from artifactdb.cli.common import (
+    MAX_ID,
+    ArchOption,
+    JsonOption,
+    KindOption,
+    NameOption,
+    NamespaceOption,
+    PathOption,
+    UnusedForOption,
+    UsedWithinOption,
+    existing_store,
+)
+from artifactdb.keys import display
+from artifactdb.records import Entry
 from artifactdb.selections import select
+
+if TYPE_CHECKING:
+    from artifactdb.repository.local import LocalRepository
+
+_BATCH = 500
+_MAX_LABEL = 100
+
+Order = StrEnum("Order", ["id", "name", "size", "compile", "hits", "used"])
 
 
 def ls(
     path: PathOption = None,
-    namespace: Annotated[str | None, typer.Option("--namespace", "-n", help="Only this namespace.")] = None,
+    namespace: NamespaceOption = None,
+    name: NameOption = None,
+    kind: KindOption = None,
+    arch: ArchOption = None,
+    used_within: UsedWithinOption = None,
+    unused_for: UnusedForOption = None,
+    sort: Annotated[
+        Order,
+        typer.Option(case_sensitive=False, metavar="COLUMN", help="By id, name, size, compile, hits or used."),
+    ] = Order.id,
+    limit: Annotated[int | None, typer.Option(min=0, max=MAX_ID, metavar="N", help="Only the first N.")] = None,
     as_json: JsonOption = False,
 ) -> None:
-    """List the entries, oldest first."""
+    """List the entries."""
+    from artifactdb.repository import reports
+
+    selection = select(
+        namespace=namespace, name=name, kind=kind, arch=arch, used_within=used_within, unused_for=unused_for
+    )
     with existing_store(path) as store:
-        entries = store.entries(select(namespace=namespace))
-    if as_json:
-        typer.echo(json.dumps([asdict(entry) for entry in entries], indent=2, default=datetime.isoformat))
-    elif not entries:
-        typer.echo(f"No entries in {store.database.path}.")
-    else:
-        rows = [
-            (
-                entry.id,
-                entry.namespace,
-                entry.name or entry.key[:60],
-                entry.kind,
-                entry.arch,
-                decimal(entry.size_bytes),
-                None if entry.compile_ms is None else f"{entry.compile_ms / 1000:.2f} s",
-                entry.hits,
-            )
-            for entry in entries
-        ]
-        headings = ("id", "namespace", "name", "kind", "arch", "size", "compile", "hits")
-        print_table(headings, rows, right=("id", "size", "compile", "hits"))
+        ids = store.query(lambda sql: reports.ids(sql, selection, sort, limit), [])
+        if as_json:
+            output.print_json_array(entries(store, ids))
+        elif ids:
+            print_entries(store, ids)
+        else:
+            output.say(f"No {'' if selection == select() else 'such '}entries in {store.database.path}.")
+
+
+def entries(store: "LocalRepository", ids: Sequence[int]) -> Iterator[Entry]:
+    """Each batch is its own transaction, so a pager that waits on this output holds up no writer."""
+    from artifactdb.repository import reports
+
+    for start in range(0, len(ids), _BATCH):
+        yield from store.query(partial(reports.entries_by_id, wanted=ids[start : start + _BATCH]), [])
+
+
+def print_entries(store: "LocalRepository", ids: Sequence[int]) -> None:
+    rows = (
+        (
+            entry.id,
+            entry.namespace,
+            display.label(entry.name, entry.key)[:_MAX_LABEL],
+            entry.kind,
+            entry.arch,
+            output.size(entry.size_bytes),
+            None if entry.compile_ms is None else output.duration(entry.compile_ms),
+            entry.hits,
+            output.age(entry.last_used_at),
+        )
+        for entry in entries(store, ids)
+    )
+    headings = ("id", "namespace", "name", "kind", "arch", "size", "compile", "hits", "used")
+    output.print_table(headings, rows, right=("id", "size", "compile", "hits", "used"))

@@ -19,15 +19,20 @@ class LinkError(Exception):
     """The linker ran, and failed."""
 
 
+def compiler() -> str | None:
+    """The C compiler that drives the linker."""
+    return next(filter(None, map(shutil.which, ("cc", "gcc", "clang"))), None)
+
+
 def link(object_code: bytes, flags: list[str]) -> bytes | None:
     """The object as a shared library, or None if there is no C compiler to link it."""
-    compiler = next(filter(None, map(shutil.which, ("cc", "gcc", "clang"))), None)
-    if compiler is None:
+    driver = compiler()
+    if driver is None:
         log.info("no C compiler is on PATH, so an object file is stored unlinked")
         return None
     with tempfile.TemporaryDirectory(prefix="artifactdb-") as folder:
         Path(folder, "kernel.o").write_bytes(object_code)
-        command = [compiler, "kernel.o", "-o", "kernel.so", *_ALWAYS, *flags]
+        command = [driver, "kernel.o", "-o", "kernel.so", *_ALWAYS, *flags]
         result = subprocess.run(
             command,
             cwd=folder,
@@ -37,5 +42,5 @@ def link(object_code: bytes, flags: list[str]) -> bytes | None:
             timeout=_TIMEOUT_S,
         )
         if result.returncode != 0:
-            raise LinkError(f"{compiler} failed: {result.stderr.strip()}")
+            raise LinkError(f"{driver} failed: {result.stderr.strip()}")
         return Path(folder, "kernel.so").read_bytes()

@@ -125,6 +125,8 @@ def file_digest(path: str) -> str:
 
 
 def _parse_source(item: object) -> list[Source]:
+    if isinstance(item, Source):  # From another store, as `precompile` hands it to its workers.
+        return [item]
     if isinstance(item, ModuleType):
         found = module_sources(item.__name__, getattr(item, "__file__", None), getattr(item, "__path__", None))
         if not found:

@@ -30,13 +30,13 @@ def export(store: Database, path: Path, selection: Selection, overwrite: bool, p
     def copy_all(target: sa.Connection, channel: Channel) -> Transfer:
         done, total = Transfer(), rows.totals(channel.sql, selection).entries
         for batch in transfer.batches(channel.sql, selection):
-            done += _copy_batch(channel.sql, target, batch)
+            done += copy_batch(channel.sql, target, batch)
             progress(done.total, total)
         transfer.copy_recipes(channel.sql, target, selection)
         return done
 
     # A connection of its own, so that this process's hits do not queue behind the export.
-    with _new_bundle(path, overwrite) as target, closing(store.reopened()) as source:
+    with _new_bundle(path, overwrite) as target, closing(store.reopened(writable=store.writable)) as source:
         try:
             return source.read(partial(copy_all, target), sqlalchemy=True)
         except Absent:
@@ -51,7 +51,7 @@ def import_(store: Database, path: Path, max_size: int, progress: Progress) -> T
 
     def add(source: sa.Connection, batch: list[Row], channel: Channel) -> Transfer:
         # The entries count as just used, or the size limit would evict them first.
-        done = _copy_batch(source, channel.sql, batch, hits=0, last_used_at=timestamp(time.time()))
+        done = copy_batch(source, channel.sql, batch, hits=0, last_used_at=timestamp(time.time()))
         space.make_room(channel, 0, max_size)
         return done
 
@@ -73,7 +73,7 @@ def import_(store: Database, path: Path, max_size: int, progress: Progress) -> T
         return bundle.read(copy_all, sqlalchemy=True)
 
 
-def _copy_batch(source: sa.Connection, target: sa.Connection, batch: list[Row], **changes: object) -> Transfer:
+def copy_batch(source: sa.Connection, target: sa.Connection, batch: list[Row], **changes: object) -> Transfer:
     done = Transfer()
     for row in batch:
         try:

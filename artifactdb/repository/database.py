@@ -126,11 +126,15 @@ class Database:
         self._stuck_at: object = None
         self._crowded_at = wal.CROWDED_BYTES
 
-    def reopened(self) -> "Database":
+    def reopened(self, *, writable: bool) -> "Database":
         """The same file through new connections, for long work."""
-        return Database(
-            self.path, writable=self.writable, private=self._private, use_wal=self._use_wal, report=self._report
-        )
+        return Database(self.path, writable=writable, private=self._private, use_wal=self._use_wal, report=self._report)
+
+    def set_aside(self) -> Path:
+        """Move the file out of the way, and say where to. The next write starts a new one."""
+        self.close()
+        inode = self.path.stat().st_ino
+        return self._run(self._writer, lambda: files.set_aside(self.path, inode), PATIENCE_S)
 
     def read(self, work: Callable[[Channel], T], *, sqlalchemy: bool = False) -> T:
         """Run `work` on one consistent view of the store, or raise `Absent`."""
@@ -180,14 +184,23 @@ class Database:
 
     def _read(self, work: Callable[[Channel], T], sqlalchemy: bool) -> T:
         channel = self._reader
-        if not self._is_current(channel):
-            self._open_reader()
-        if sqlalchemy:
-            channel.sql  # noqa: B018
-        channel.raw.execute("BEGIN")
-        result = work(channel)
-        channel.raw.execute("COMMIT")
-        return result
+        while True:
+            if not self._is_current(channel):
+                self._open_reader()
+            if sqlalchemy:
+                channel.sql  # noqa: B018
+            # A connection that takes no locks may read pages that a writer is changing. Checksums vouch for
+            # a look-up's result, but any other, and any error, counts only if the files have stood still.
+            try:
+                channel.raw.execute("BEGIN")
+                result = work(channel)
+                channel.raw.execute("COMMIT")
+            except Exception:
+                if channel.snapshot is None or self._is_current(channel):
+                    raise
+            else:
+                if not sqlalchemy or channel.snapshot is None or self._is_current(channel):
+                    return result
 
     def _write(self, work: Callable[[Channel], T], sqlalchemy: bool, create: bool) -> T:
         channel = self._writer

@@ -6,8 +6,9 @@ from dataclasses import asdict, fields
 
 import sqlalchemy as sa
 
-from artifactdb.records import Address, Miss, Neighbour, Removal, Variant, timestamp
+from artifactdb.records import Address, Miss, Neighbour, Removal, Selection, Variant, timestamp
 from artifactdb.repository import packing
+from artifactdb.repository.patterns import has_name
 from artifactdb.repository.schema import artifacts, fingerprints, misses, removals
 
 KEPT_MISSES = 500
@@ -78,9 +79,13 @@ def note_miss(sql: sa.Connection, miss: Miss) -> None:
         _keep_newest(sql, misses, KEPT_MISSES - 10)
 
 
-def recent_misses(sql: sa.Connection) -> list[Miss]:
-    """Oldest first."""
+def recent_misses(sql: sa.Connection, selection: Selection) -> list[Miss]:
+    """Those of the selected namespaces and names, oldest first."""
     query = sa.select(*(misses.c[field.name] for field in fields(Miss))).order_by(misses.c.id)
+    if selection.namespaces:
+        query = query.where(misses.c.namespace.in_(selection.namespaces))
+    if selection.names:
+        query = query.where(has_name(misses.c.name, selection.names))
     return [Miss(*row) for row in sql.execute(query)]
 
 

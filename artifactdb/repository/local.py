@@ -131,7 +131,16 @@ class LocalRepository(Readable):
     def stats(self, selection: Selection) -> Stats:
         self._usage.flush()
         totals = self.query(lambda sql: rows.totals(sql, selection), Stats())
-        return replace(totals, file_bytes=files.total_size(self.database.path), max_size=self.max_size)
+        return replace(totals, file_bytes=self.file_bytes(), max_size=self.max_size)
+
+    def file_bytes(self) -> int:
+        return files.total_size(self.database.path)
+
+    def bytes_per_stored_byte(self) -> float:
+        try:
+            return self.database.read(space.overhead, sqlalchemy=True)
+        except Absent:
+            return 1.0
 
     def all_recipes(self) -> list[Recipe]:
         return self.query(recipes.listed, [])

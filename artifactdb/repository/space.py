@@ -60,10 +60,17 @@ def shrink(database: Database) -> None:
         database.checkpoint()
 
 
+def overhead(channel: Channel) -> float:
+    """How much of the limit each byte of `stored_bytes` takes up, on average."""
+    return max(_used(channel), 1) / max(_stored(channel), 1)
+
+
 def _used(channel: Channel) -> int:
     total, free = _sizes(channel.raw)
-    if total - free > _SMALL_STORE_BYTES:
-        return total - free
+    return total - free if total - free > _SMALL_STORE_BYTES else _stored(channel)
+
+
+def _stored(channel: Channel) -> int:
     return channel.sql.scalar(sa.select(sa.func.sum(artifacts.c.stored_bytes))) or 0
 
 

@@ -1,0 +1,184 @@
+"""What `artifactdb doctor` looks at. Nothing here creates a store, loads an artifact or imports a compiler."""
+
+import os
+import sqlite3
+from collections.abc import Callable, Iterator
+from contextlib import closing
+from dataclasses import dataclass
+from datetime import datetime
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+from artifactdb import integrations, mounts
+from artifactdb.cli import output
+from artifactdb.errors import ArtifactDBError, StoreError
+from artifactdb.exporters import linker
+from artifactdb.keys import toolchains
+from artifactdb.keys.target import ArchSource, parse_arch
+from artifactdb.keys.toolchains import cute
+from artifactdb.loaders import extraction
+from artifactdb.processes import Process
+from artifactdb.records import Selection
+from artifactdb.repository import reports, revisions, rows
+from artifactdb.repository.database import Absent, Database
+from artifactdb.repository.opening import open_local
+from artifactdb.repository.remote import RemoteRepository
+from artifactdb.settings import Mode, Settings, parse_level, variable
+
+# What a compile's temporary files and a few large kernels need.
+_LOW_SPACE_BYTES = 100 * 2**20
+_COMPILERS = {"tvm-ffi": "apache-tvm-ffi", "CuTe DSL": "nvidia-cutlass-dsl", "Triton": "triton", "FlyDSL": "flydsl"}
+
+
+@dataclass(frozen=True, slots=True)
+class Check:
+    name: str
+    value: str
+    # None unless there is a problem.
+    remedy: str | None = None
+
+
+def run_checks(path: str | None) -> list[tuple[str, Check]]:
+    """Each finding with the title of its section. A setting that cannot be read counts as unset from there on."""
+    given: dict[str, Any] = {"path": path} if path else {}
+    found = [("Settings", check) for check in _settings(given)]
+    settings = Settings.resolve(**given)
+    sections: dict[str, Callable[[], Iterator[Check]]] = {
+        "Store": partial(_store, settings),
+        "Host": _host,
+        "Layers": partial(_layers, settings),
+        "Remote": partial(_remote, settings),
+        "Integrations": _integrations,
+    }
+    for title, checks in sections.items():
+        try:
+            found.extend((title, check) for check in checks())
+        except ArtifactDBError as error:
+            found.append((title, Check("state", "not usable", str(error))))
+    return found
+
+
+def _settings(given: dict[str, Any]) -> Iterator[Check]:
+    readers: dict[str, Callable[[], object]] = {
+        "path": lambda: Settings.resolve(**given).path or "the user's cache",
+        "max_size": lambda: output.size(Settings.resolve().max_size),
+        "mode": lambda: Settings.resolve().mode,
+        "strict": lambda: str(Settings.resolve().strict).lower(),
+        "wait": lambda: f"{Settings.resolve().wait:g} s",
+        "layers": lambda: os.pathsep.join(map(str, Settings.resolve().layers)) or "none",
+        "remote": lambda: (url := Settings.resolve().remote) and RemoteRepository(url, writable=False).url,
+        "arch": lambda: variable("ARTIFACTDB_ARCH", parse_arch, "detected"),
+        "log": lambda: variable("ARTIFACTDB_LOG", parse_level, 0) and os.environ["ARTIFACTDB_LOG"].strip().lower(),
+    }
+    # The variables come back one at a time, so that each one's mistake is found and none hides another.
+    held = {name: os.environ.pop(f"ARTIFACTDB_{name.upper()}", "") for name in readers}
+    for name, read in readers.items():
+        origin = f"ARTIFACTDB_{name.upper()}"
+        os.environ[origin] = held[name]
+        try:
+            value = read() or "none"
+        except ArtifactDBError as error:
+            del os.environ[origin]
+            yield Check(name, "cannot be read", str(error))
+        else:
+            yield Check(
+                name, f"{value} ({f'--{name}' if name in given else origin if held[name].strip() else 'default'})"
+            )
+
+
+def _store(settings: Settings) -> Iterator[Check]:
+    trouble: list[StoreError] = []
+    looking = Settings.resolve(settings.path, mode=Mode.READ_ONLY)
+    with closing(open_local(looking, trouble.append, create=False)) as store:
+        file = store.database.path
+        yield Check("file", str(file) if file.exists() else f"{file} (not created yet)")
+        yield from (Check("state", "in trouble", str(error)) for error in trouble)
+        yield from _file_system(settings.path or file, needs_writing=settings.mode.builds_to_disk)
+        yield Check("SQLite", sqlite3.sqlite_version)
+        if trouble:
+            return
+        totals = store.stats(Selection())
+        yield Check("entries", f"{totals.entries:,}, in {output.size(totals.file_bytes)}")
+        builders, me = store.query(reports.builders, []), Process.current()
+    live = [builder for builder in builders if builder.process.is_alive(seen_from=me) is not False]
+    for builder in live:
+        who, since = builder.process, output.age(datetime.fromisoformat(builder.taken_at))
+        yield Check("lease", f"process {who.pid} on {who.host} has been building {builder.name or 'a key'} for {since}")
+    if not live:
+        yield Check("leases", "nothing is being built")
+
+
+def _file_system(file: Path, needs_writing: bool) -> Iterator[Check]:
+    mount, folder = mounts.mount_of(file), next(parent for parent in file.parents if parent.exists())
+    remedy = None
+    if mount.is_network and not mount.locks_reach_other_hosts:
+        remedy = "Its locks do not reach other hosts, so the file only serves as a layer. Name a path on a local disk."
+    yield Check("file system", f"{mount.type}{', on the network' if mount.is_network else ''}", remedy)
+    status = os.statvfs(folder)
+    free, remedy = status.f_bavail * status.f_frsize, None
+    is_writable = os.access(folder, os.W_OK) and (os.access(file, os.W_OK) or not file.exists())
+    if needs_writing and not is_writable:
+        remedy = "Nothing new can be stored. Fix the permissions, or set ARTIFACTDB_MODE=read-only."
+    elif needs_writing and free < _LOW_SPACE_BYTES:
+        remedy = "The disk is nearly full. Free some space, or set ARTIFACTDB_PATH to a file on another."
+    yield Check("space", f"{output.size(free)} free{'' if is_writable else ', read-only'}", remedy)
+
+
+def _host() -> Iterator[Check]:
+    archs = ArchSource(None)
+    if arch := archs.current():
+        yield Check("target", f"{arch}, from {archs.origin}")
+    else:
+        yield Check("target", "no GPU, so only CPU code and bytes. To build for one, set ARTIFACTDB_ARCH.")
+    compiler = linker.compiler()
+    remedy = (
+        None if compiler or not cute.STAMPS["cute_dsl"]() else "New kernels will load slowly. Install gcc or clang."
+    )
+    yield Check("linker", compiler or "none", remedy)
+    folders = extraction.folders()
+    remedy = None if folders else "No kernel can be loaded. Point TMPDIR at a folder that is not mounted noexec."
+    yield Check("loads from", folders[0] if folders else "nowhere", remedy)
+    for name, distribution in _COMPILERS.items():
+        yield Check(name, toolchains.package_version(distribution) or "not installed")
+    library, remedy = cute.runtime_library(), None
+    if library is None and toolchains.package_version("nvidia-cutlass-dsl"):
+        remedy = "No CuTe kernel can be loaded. Reinstall the extra [cute], or name the library in CUTE_DSL_LIBS."
+    yield Check("CuTe runtime", str(library or "not installed"), remedy)
+
+
+def _layers(settings: Settings) -> Iterator[Check]:
+    for number, path in enumerate(settings.layers, start=1):
+        try:
+            with closing(Database(path, writable=False)) as layer:
+                count = layer.read(lambda channel: rows.totals(channel.sql, Selection()), sqlalchemy=True).entries
+        except Absent:
+            yield Check(f"layer {number}", f"{path}: missing or empty", "Export it again, or fix ARTIFACTDB_LAYERS.")
+        except ArtifactDBError as error:
+            yield Check(f"layer {number}", f"{path}: not usable", str(error))
+        else:
+            yield Check(f"layer {number}", f"{path}: {output.counted(count, 'entry', 'entries')}")
+
+
+def _remote(settings: Settings) -> Iterator[Check]:
+    if settings.remote:
+        with closing(RemoteRepository(settings.remote, writable=False)) as remote:
+            status = remote.status()
+        yield Check("server", f"PostgreSQL {status.server_version}, {'writable' if status.can_write else 'read-only'}")
+        if status.revision in (None, revisions.HEAD):
+            yield Check("entries", f"{status.entries:,}" if status.revision else "none: it is set up at first use")
+        else:
+            older = status.revision in revisions.KNOWN
+            remedy = "Run `artifactdb upgrade --remote`." if older else "Upgrade artifactdb."
+            yield Check("schema", f"revision {status.revision}, and this release has {revisions.HEAD}", remedy)
+
+
+def _integrations() -> Iterator[Check]:
+    for library in integrations.survey():
+        if library.version is None:
+            yield Check(library.name, "not installed")
+        else:
+            state = "on" if library.active else "on under `artifactdb run`"
+            yield Check(
+                library.name, f"{library.version}{'' if library.tested else ' (not a tested version)'}, {state}"
+            )

@@ -1,0 +1,12 @@
+"""Shell patterns for names, in SQL."""
+
+import re
+from collections.abc import Iterable
+
+import sqlalchemy as sa
+
+
+def has_name(column: sa.ColumnElement[str], patterns: Iterable[str]) -> sa.ColumnElement[bool]:
+    """A pattern may also match the end of a dotted name: `softmax` finds `kernels.softmax`."""
+    likes = [re.sub(r"[\\%_]", r"\\\g<0>", each.strip()).replace("*", "%").replace("?", "_") for each in patterns]
+    return sa.or_(*(column.ilike(prefix + like, escape="\\") for like in likes for prefix in ("", "%.")))

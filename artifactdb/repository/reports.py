@@ -1,0 +1,85 @@
+"""Questions about a whole store. Each function runs inside its caller's transaction, in bounded memory."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import sqlalchemy as sa
+
+from artifactdb.errors import DamageError
+from artifactdb.processes import Process
+from artifactdb.records import Entry, Selection, Stats, Use
+from artifactdb.repository import rows, transfer
+from artifactdb.repository.packing import Package
+from artifactdb.repository.schema import artifacts, leases
+
+_c = artifacts.c
+
+# Each in the direction that people look for: the biggest, costliest and latest come first.
+ORDERS: dict[str, Any] = {
+    "id": _c.id,
+    "name": _c.name,
+    "size": _c.size_bytes.desc(),
+    "compile": _c.compile_ms.desc().nulls_last(),
+    "hits": _c.hits.desc(),
+    "used": _c.last_used_at.desc(),
+}
+
+
+@dataclass(frozen=True, slots=True)
+class Builder:
+    """The holder of a lease."""
+
+    name: str
+    process: Process
+    taken_at: str
+    token: str
+
+
+def ids(sql: sa.Connection, selection: Selection, order: str = "id", limit: int | None = None) -> list[int]:
+    query = sa.select(_c.id).where(rows.selected(selection)).order_by(ORDERS[order], _c.id).limit(limit)
+    return list(sql.scalars(query))
+
+
+def entries_by_id(sql: sa.Connection, wanted: Sequence[int]) -> list[Entry]:
+    """Those of the rows that still exist, in the order given."""
+    found = {entry.id: entry for entry in rows.entries(sql, Selection(ids=tuple(wanted)))}
+    return [found[row_id] for row_id in wanted if row_id in found]
+
+
+def entry_with_package(sql: sa.Connection, row_id: int) -> tuple[Entry, Package | DamageError] | None:
+    """An entry with its verified contents, or with what is wrong with them."""
+    for row in transfer.next_batch(sql, Selection(ids=(row_id,)), after=0):
+        (entry,) = entries_by_id(sql, [row_id])
+        try:
+            return entry, Package(row["body"], dict(transfer.verified_blobs(sql, row)).get)
+        except DamageError as error:
+            return entry, error
+    return None
+
+
+def by_last_use(sql: sa.Connection, selection: Selection) -> list[Use]:
+    """The selected rows, least recently used first."""
+    query = sa.select(_c.id, _c.stored_bytes, _c.last_used_at).where(rows.selected(selection))
+    return [Use(*row) for row in sql.execute(query.order_by(_c.last_used_at))]
+
+
+def compiles(sql: sa.Connection, selection: Selection) -> int:
+    """How many of the rows were built after a miss, and not given to `put`."""
+    return sql.scalar(sa.select(sa.func.count(_c.compile_ms)).where(rows.selected(selection))) or 0
+
+
+def largest_groups(
+    sql: sa.Connection, selection: Selection, column: str, measure: str, limit: int
+) -> list[tuple[str | None, Stats]]:
+    """Totals for each value of `column`, for the values with the greatest sum of `measure`."""
+    query = sa.select(_c[column], *rows.SUMS).where(rows.selected(selection)).group_by(_c[column])
+    query = query.order_by(sa.func.sum(_c[measure]).desc().nulls_last(), _c[column]).limit(limit)
+    return [(value, rows.to_stats(sums)) for value, *sums in sql.execute(query)]
+
+
+def builders(sql: sa.Connection) -> list[Builder]:
+    return [
+        Builder(row.name, Process(row.host, row.pid, row.scope, row.start_ticks), row.taken_at, row.token)
+        for row in sql.execute(leases.select().order_by(leases.c.taken_at))
+    ]

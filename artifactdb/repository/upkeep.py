@@ -1,0 +1,113 @@
+"""Checking, repairing and thinning out a whole store, in short transactions so that jobs go on using it."""
+
+import sqlite3
+from collections.abc import Sequence
+from contextlib import closing, suppress
+from dataclasses import dataclass, field
+from functools import partial
+from pathlib import Path
+
+from artifactdb.errors import DamageError
+from artifactdb.processes import Process
+from artifactdb.records import Progress, Selection
+from artifactdb.repository import bundles, files, reports, rows, space, transfer
+from artifactdb.repository.database import Absent, Channel, Database
+from artifactdb.repository.schema import leases
+
+_BATCH = 200
+_MAX_FILE_PROBLEMS = 10
+
+
+@dataclass(slots=True)
+class Findings:
+    # What is wrong with the database file itself.
+    file: list[str] = field(default_factory=list)
+    sound: list[int] = field(default_factory=list)
+    # Entry id -> what is wrong with it.
+    damaged: dict[int, str] = field(default_factory=dict)
+
+
+def verify(path: Path, progress: Progress) -> Findings:
+    """Check the file's structure, and each entry down to its decompressed bytes. Nothing is changed or executed."""
+    findings = Findings()
+
+    def check(batch: Sequence[int], channel: Channel) -> dict[int, str | None]:
+        found = transfer.batches(channel.sql, Selection(ids=tuple(batch)))
+        return {row["id"]: transfer.damage_of(channel.sql, row) for some in found for row in some}
+
+    def check_all(batch: Sequence[int]) -> dict[int, str | None]:
+        try:
+            return store.read(partial(check, batch), sqlalchemy=True)
+        except DamageError:
+            if len(batch) == 1:
+                return {batch[0]: "its pages cannot be read"}
+            return {row_id: verdict for each in batch for row_id, verdict in check_all([each]).items()}
+
+    with closing(Database(path, writable=False)) as store, suppress(Absent):
+        try:
+            findings.file = store.read(_file_problems, sqlalchemy=True)
+            ids = store.read(lambda channel: reports.ids(channel.sql, Selection()), sqlalchemy=True)
+        except DamageError as error:
+            findings.file.append(str(error))
+            return findings
+        for start in range(0, len(ids), _BATCH):
+            for row_id, verdict in check_all(ids[start : start + _BATCH]).items():
+                if verdict:
+                    findings.damaged[row_id] = verdict
+                else:
+                    findings.sound.append(row_id)
+            progress(min(start + _BATCH, len(ids)), len(ids))
+    return findings
+
+
+def replace_file(store: Database, sound: Sequence[int], progress: Progress) -> tuple[Path, int]:
+    """Set a damaged file aside, and copy its sound entries to a new one. Gives the old file, and their number."""
+    with suppress(sqlite3.Error), closing(files.connect(store.path, "mode=rw")) as connection:
+        connection.execute("PRAGMA locking_mode=EXCLUSIVE")  # So the checkpoint cannot race a writer.
+        connection.execute("PRAGMA wal_checkpoint(TRUNCATE)")
+    aside, saved = store.set_aside(), 0
+
+    def copy(batch: Sequence[int], old: Channel) -> int:
+        found = [row for some in transfer.batches(old.sql, Selection(ids=tuple(batch))) for row in some]
+        return store.write(lambda new: bundles.copy_batch(old.sql, new.sql, found), sqlalchemy=True).copied
+
+    store.write(lambda channel: None)
+    with closing(Database(aside, writable=False)) as source:
+        for start in range(0, len(sound), _BATCH):
+            with suppress(DamageError):
+                saved += source.read(partial(copy, sound[start : start + _BATCH]), sqlalchemy=True)
+            progress(min(start + _BATCH, len(sound)), len(sound))
+    return aside, saved
+
+
+def remove(store: Database, ids: Sequence[int], reason: str, progress: Progress) -> None:
+    """Delete rows and whatever else nothing needs any more, and give their pages back to the file system."""
+
+    def delete(batch: Sequence[int], channel: Channel) -> None:
+        rows.remove(channel.sql, batch, reason)
+
+    with suppress(Absent):
+        for start in range(0, len(ids), _BATCH):
+            store.write(partial(delete, ids[start : start + _BATCH]), sqlalchemy=True, create=False)
+            progress(min(start + _BATCH, len(ids)), len(ids))
+        store.write(_sweep, sqlalchemy=True, create=False)
+        space.shrink(store)
+
+
+def _sweep(channel: Channel) -> None:
+    rows.remove_orphans(channel.sql)
+    me = Process.current()
+    for builder in reports.builders(channel.sql):
+        if builder.process.is_alive(seen_from=me) is False:
+            channel.sql.execute(leases.delete().where(leases.c.token == builder.token))
+
+
+def _file_problems(channel: Channel) -> list[str]:
+    try:
+        answers = channel.raw.execute(f"PRAGMA integrity_check({_MAX_FILE_PROBLEMS})").fetchall()
+    except sqlite3.DatabaseError as error:
+        if not files.is_corruption(error):
+            raise
+        return [str(error)]  # The entries on other pages may still be worth saving.
+    lines = [line for (answer,) in answers for line in answer.splitlines()]
+    return [line for line in lines if line != "ok" and not line.startswith("***")]
