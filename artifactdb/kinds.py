@@ -85,7 +85,14 @@ KINDS = (
         arch_advice="FlyDSL builds for the arch in ARCH, or else in FLYDSL_GPU_ARCH.",
     ),
     Kind("object-file", "object_file", ("artifactdb:ObjectFile",), extra="cute", live=False),
-    Kind("cpp", "cpp", ("artifactdb:BuiltLibrary",), live=False, needs_sources=False),
+    Kind(
+        "cpp",
+        "cpp",
+        ("artifactdb:BuiltLibrary",),
+        live=False,
+        needs_sources=False,
+        arch_advice="nvcc builds for the target, unless a CUDA flag such as -arch or -gencode names another GPU.",
+    ),
     Kind("files", "files", ("artifactdb:Files",), compiled=False, needs_sources=False),
     Kind("source", "source", ("artifactdb:SourceModule",), compiled=False, live=False, needs_sources=False),
 )

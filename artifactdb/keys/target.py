@@ -54,11 +54,16 @@ class ArchSource:
     def current(self) -> str | None:
         return self._named_arch() or devices.current_arch() or amd.current_arch()
 
+    @property
+    def origin(self) -> str:
+        """Where the arch comes from, for a message: a variable's name, the store's argument or the current GPU."""
+        return self._origin if self._named_arch() else "the current GPU"
+
     def is_fixed(self) -> bool:
         """False where the answer depends on which of several different GPUs is current."""
         return self._named_arch() is not None or not (devices.are_mixed() or amd.are_mixed())
 
-    def check(self, built_for: str, arch: str | None, advice: str = "Set CUTE_DSL_ARCH for CuTe.") -> None:
+    def check(self, built_for: str, arch: str | None, advice: str) -> None:
         """Raise unless code for `built_for` belongs in a store whose arch is `arch`. `advice` is the kind's."""
         if arch is None:
             raise TargetError(
@@ -66,9 +71,8 @@ class ArchSource:
                 f"that it is for in ARTIFACTDB_ARCH or the store's target=. {advice}".rstrip()
             )
         if device_of(built_for) != device_of(arch):
-            origin = self._origin if self._named else "the current GPU"
             raise TargetError(
-                f"This kernel was built for {built_for}, but the target is {arch}, from {origin}. "
+                f"This kernel was built for {built_for}, but the target is {arch}, from {self.origin}. "
                 f"Build it for {arch}, or change the target. {advice}".rstrip()
             )
 

@@ -12,16 +12,23 @@ from artifactdb.keys import canonical
 from artifactdb.records import Contents
 
 
+class StoredArtifact(CompiledArtifact):  # type: ignore[misc]
+    """Its source IR is decompressed when it is read: that is the larger text, and a launch does not need it."""
+
+    def __init__(self, contents: Contents) -> None:
+        details = contents.details
+        self.__setstate__(details["state"] | {"ir_text": contents.read("compiled.mlir").decode()})
+        self._post_load_processors = [_processor(reference, details) for reference in details["processors"]]
+        self._contents = contents
+        del self._source_ir
+
+    @functools.cached_property
+    def _source_ir(self) -> str | None:
+        return self._contents.read("source.mlir").decode() if "source.mlir" in self._contents.names else None
+
+
 def load(contents: Contents) -> Any:
-    details = contents.details
-    processors = [_processor(reference, details) for reference in details["processors"]]
-    source_ir = contents.read("source.mlir").decode() if "source.mlir" in contents.names else None
-    artifact = object.__new__(CompiledArtifact)
-    artifact.__setstate__(
-        details["state"] | {"ir_text": contents.read("compiled.mlir").decode(), "source_ir": source_ir}
-    )
-    artifact._post_load_processors = processors
-    return artifact
+    return StoredArtifact(contents)
 
 
 def _processor(reference: str, details: Any) -> Any:

@@ -5,7 +5,7 @@ import os
 import sys
 import tempfile
 import weakref
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Mapping
 from pathlib import Path
 from types import SimpleNamespace
 from typing import Any
@@ -16,6 +16,7 @@ from triton.language import dtype
 
 from artifactdb.keys import canonical
 from artifactdb.loaders import extraction
+from artifactdb.loaders.on_demand import OnDemand
 from artifactdb.records import Contents
 
 
@@ -37,28 +38,7 @@ def load(contents: Contents) -> Any:
     return kernel
 
 
-class _OnDemand(Mapping[str, Any]):
-    def __init__(self, keys: Iterable[str], make: Callable[[str], Any]) -> None:
-        self._keys = list(keys)
-        self._make = make
-
-    def __getitem__(self, key: str) -> Any:
-        return self._make(key)
-
-    def __contains__(self, key: object) -> bool:
-        return key in self._keys
-
-    def __iter__(self) -> Iterator[str]:
-        return iter(self._keys)
-
-    def __len__(self) -> int:
-        return len(self._keys)
-
-    def __repr__(self) -> str:
-        return f"<read on demand: {', '.join(self._keys)}>"
-
-
-def _stages(contents: Contents, known: dict[str, Any]) -> _OnDemand:
+def _stages(contents: Contents, known: dict[str, Any]) -> OnDemand:
     """`kernel.asm`: the code at each stage, such as "ttir" and "ptx". `known` is Triton's, which can make "sass"."""
     parts = {name.removeprefix("kernel."): name for name in contents.names if name != "kernel.json"}
 
@@ -67,10 +47,10 @@ def _stages(contents: Contents, known: dict[str, Any]) -> _OnDemand:
             known[stage] = contents.read(parts[stage]).decode()
         return known[stage]
 
-    return _OnDemand(parts, code)
+    return OnDemand(parts, code)
 
 
-def _paths(contents: Contents) -> _OnDemand:
+def _paths(contents: Contents) -> OnDemand:
     """`kernel.metadata_group`: each part as a file, which profilers read."""
     parts = {contents.details["stem"] + name.removeprefix("kernel"): name for name in contents.names}
 
@@ -83,7 +63,7 @@ def _paths(contents: Contents) -> _OnDemand:
             stream.write(data)
         return file
 
-    paths = _OnDemand(parts, path)
+    paths = OnDemand(parts, path)
     return paths
 
 

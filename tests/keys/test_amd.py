@@ -5,8 +5,9 @@ from types import SimpleNamespace
 
 import pytest
 
-from artifactdb import SettingError, Store, Target
+from artifactdb import SettingError, Store, Target, TargetError
 from artifactdb.keys import amd, devices
+from artifactdb.keys.target import ArchSource
 from tests.support import write
 
 VARIABLES = ("ARCH", "FLYDSL_GPU_ARCH", "HSA_OVERRIDE_GFX_VERSION", "ROCR_VISIBLE_DEVICES", "HIP_VISIBLE_DEVICES")
@@ -62,6 +63,15 @@ def test_an_arch_is_read_as_typed(typed, arch):
 def test_flydsls_variables_come_before_the_gpu(machine, variables, arch):
     machine(CPU, MI250, **variables)
     assert target() == arch
+
+
+def test_a_wrong_arch_names_the_source_of_the_target(machine):
+    machine(CPU, MI300)
+    archs = ArchSource(None)
+    assert archs.origin == "the current GPU"
+    machine(ARCH="gfx950")
+    with pytest.raises(TargetError, match="the target is gfx950, from ARCH"):
+        archs.check("gfx942", archs.current(), "")
 
 
 def test_flydsls_own_variable_must_name_an_amd_gpu(machine):

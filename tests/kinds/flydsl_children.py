@@ -108,9 +108,9 @@ def build(store):
 def use(store):
     loads = ctypes.c_int.in_dll(ctypes.CDLL(sys.argv[3]), "modules_loaded")
     hit = store.get_or_compile("fill", never)
-    assert type(hit) is CompiledArtifact
-    assert fields(hit) == json.loads(Path("fields.json").read_text())
+    assert isinstance(hit, CompiledArtifact)
     assert "fly.ptr.store" in hit.source_ir
+    assert fields(hit) == json.loads(Path("fields.json").read_text())
     for compiled, text in ((True, hit.ir), (False, hit.source_ir)):
         with contextlib.redirect_stdout(io.StringIO()) as printed:
             hit.dump(compiled)
@@ -138,6 +138,8 @@ def use(store):
         with pytest.warns(ArtifactDBWarning, match=missing):
             assert store.get(key) is None
     assert len(store.entries()) == 5
+    store.put("copy", store.get("fill"))
+    assert fields(store.get("copy")).items() <= json.loads(Path("fields.json").read_text()).items()
     print("used")
 
 

@@ -76,7 +76,7 @@ def version() -> str | None:
     if spec is None or spec.origin is None:
         return None
     # Several distributions may claim the one folder, so the folder has the last word.
-    declared = re.search(r"""^__version__ = ['"](.+)['"]""", Path(spec.origin).read_text(), re.MULTILINE)
+    declared = re.search(r"""^__version__ = ['"](.+)['"]""", Path(spec.origin).read_text("utf-8"), re.MULTILINE)
     release = declared[1] if declared else ""
     claims = filter(None, map(_DISTRIBUTION.fullmatch, os.listdir(Path(spec.origin).parent.parent)))
     return " and ".join(sorted({claim[1] for claim in claims if claim[1].startswith(release)})) or release
