@@ -38,6 +38,8 @@ class TensorSpec:
         if isinstance(tensor, cls):
             return tensor
         try:
+            if getattr(tensor, "is_sparse", False):
+                raise ValueError("it is sparse")
             if hasattr(tensor, "is_cuda"):
                 strides, device_type = tensor.stride(), "cuda" if tensor.is_cuda else tensor.device.type
             else:

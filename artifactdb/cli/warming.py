@@ -91,7 +91,7 @@ def _plans(paths: Sequence[str | None], selection: Selection) -> list["Plan"]:
     for path in paths:
         with existing_store(path) as store:
             listed: list[Recipe] = store.query(lambda sql: recipes.listed(sql, selection), [])
-            found |= {(each.namespace, each.function, each.arguments): each for each in listed}
+            found.update({(each.namespace, each.function, each.arguments): each for each in listed})
             texts |= store.query(lambda sql: recipes.source_texts(sql, source_digests(found.values())), texts)
     return [plan(recipe, texts) for recipe in found.values()]
 

@@ -1,4 +1,4 @@
-"""Builds the job's kernels for Hopper, on a machine with no GPU. See docs/ahead-of-time.md."""
+"""Builds the job's kernels for Hopper, with no GPU: `python build.py [WORKERS]`. See docs/ahead-of-time.md."""
 
 import sys
 
@@ -12,6 +12,7 @@ calls = [
     for dtype in ("bfloat16", "float32")
     for width in (1024, 4096)
 ]
-report = artifactdb.precompile(rms_norm, calls, arch="sm_90a")
+workers = int(sys.argv[1]) if sys.argv[1:] else None
+report = artifactdb.precompile(rms_norm, calls, workers, arch="sm_90a")
 print(report)
 sys.exit(0 if report.ok else 1)
