@@ -8,7 +8,8 @@ from typing import Annotated
 
 import typer
 
-from artifactdb.cli.common import PathOption, printable
+from artifactdb.cli.common import PathOption
+from artifactdb.cli.output import printable
 from artifactdb.errors import SettingError
 from artifactdb.settings import Mode, Settings
 

@@ -22,9 +22,25 @@ def attach(cache: Any) -> bool:
     own = hooks.expect(cache, "disk_cache_get", f"{_KEYS}, {_DEVICE}")
     hooks.expect(cache, "disk_cache_set", f"{_KEYS}, compiled_fn, {_DEVICE}")
     cache.disk_cache_get, cache.disk_cache_set = disk_cache_get, disk_cache_set
-    # Generated modules import the functions by name.
-    modules = [module for module in list(sys.modules.values()) if type(module) is ModuleType]
-    return any(vars(module).get("disk_cache_get") is own for module in modules)
+    return _has_been_imported(own)
+
+
+def attach_workers(tasks: Any) -> None:
+    """A worker compiles ahead without asking the cache. Where it could not store the result, it must not."""
+    own = getattr(tasks, "_worker_compile_pycodecache_kernel", None)
+    # Older releases have no such workers. And a task is pickled by name, so its holders must agree on the function.
+    if own is None or _has_been_imported(own):
+        return
+    hooks.expect(tasks, own.__name__, "kernel_name, source_code, main_suffix, extra_env, precompile_metadata")
+
+    @functools.wraps(own)
+    def task(
+        kernel_name: str, source_code: str, main_suffix: str, extra_env: Any, precompile_metadata: Any = None
+    ) -> Any:
+        is_useful = precompile_metadata and lookups.is_building(lookups.open_store("inductor"))
+        return own(kernel_name, source_code, main_suffix, extra_env, precompile_metadata if is_useful else None)
+
+    setattr(tasks, own.__name__, task)
 
 
 def disk_cache_get(
@@ -91,6 +107,14 @@ def _look_up(
     # The CUDA version is the row's, and comes from the compiler. A build machine's torch may have none.
     parts = {"module": hashlib.sha256(text).hexdigest(), "config": config_key, "runtime": runtime_key}
     return lookups.look_up(store, (name, parts))
+
+
+def _has_been_imported(function: Any) -> bool:
+    """Whether another module than its own holds `function` by name, as generated ones do."""
+    holders = [each for each in list(sys.modules.values()) if type(each) is ModuleType]
+    return any(
+        vars(each).get(function.__name__) is function and each.__name__ != function.__module__ for each in holders
+    )
 
 
 @functools.cache

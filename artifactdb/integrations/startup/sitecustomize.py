@@ -28,6 +28,7 @@ HOOKS = {
     "flash_attn.cute.cache_utils": ("flash-attn", "attach"),
     "flash_attn.cute": ("flash-attn", "confirm"),
     "torch._inductor.runtime.cutedsl_cache": ("inductor", "attach"),
+    "torch._inductor.runtime.compile_tasks": ("inductor", "attach_workers"),
     "triton": ("triton", "attach"),
     "flydsl.compiler.jit_function": ("flydsl", "attach"),
     "flydsl.autotune": ("flydsl", "attach_autotuner"),

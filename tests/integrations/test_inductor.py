@@ -1,0 +1,140 @@
+from tests.support import sql
+
+# Inductor's own template, filled in as its code generator does. That only runs on a Blackwell GPU.
+GROUPED_GEMM = """
+    import pathlib, sys
+    import jinja2
+    import torch
+    from torch._inductor.async_compile import AsyncCompile
+    from torch._inductor.codecache import PyCodeCache
+
+    DEFINES = dict(TILE_M=128, TILE_N=64, CLUSTER_M=1, CLUSTER_N=1, USE_2_CTA=False, ACC_DTYPE="cutlass.Float32",
+                   TENSORMAP_UPDATE_MODE="TensorMapUpdateMode.SMEM")
+    template = pathlib.Path(torch.__file__).with_name("_inductor") / "kernel/templates/cutedsl_mm_grouped.py.jinja"
+    SOURCE = "import torch, cutlass, cutlass.cute as cute, cuda.bindings.driver as cuda\\n"
+    SOURCE += jinja2.Template(template.read_text()).render(
+        kernel_name="grouped",
+        gen_defines=lambda: "\\n".join(f"{name}: cutlass.Constexpr = {value}" for name, value in DEFINES.items()),
+        def_kernel=lambda *names: f"def grouped_main({', '.join(names)}, out, stream):",
+        get_output=lambda: "out",
+    )
+
+    def tensors(rows):
+        shapes = {"input_a": (rows, 64), "input_b": (2, 64, 32), "output": (rows, 32)}
+        found = {name: torch.empty(shape, dtype=torch.bfloat16) for name, shape in shapes.items()}
+        return found | {"input_a_offs": torch.empty(2, dtype=torch.int32)}
+
+    def metadata(rows):
+        given = tensors(rows).items()
+        return {
+            "precompile_shapes": {name: list(tensor.shape) for name, tensor in given},
+            "precompile_strides": {name: list(tensor.stride()) for name, tensor in given},
+            "precompile_dtypes": {name: str(tensor.dtype).removeprefix("torch.") for name, tensor in given},
+            "device_capability": (9, 0),
+        }
+
+    def load(rows):
+        # The first steps of `grouped_main`.
+        module = PyCodeCache.load(SOURCE)
+        a, b, out, _ = tensors(rows).values()
+        key = module.get_prep_cache_key(a, b.transpose(1, 2), out)
+        return module.disk_cache_get(module._prep_fn_cache, module.__file__, module._KERNEL_CONFIG_KEY, key, 0)
+"""
+
+# A generated module whose kernel runs on the CPU.
+ADDER = '''
+    import numpy
+    from torch._inductor.codecache import PyCodeCache
+
+    SOURCE = """
+    import cutlass, cutlass.cute as cute
+    from torch._inductor.runtime.cutedsl_cache import disk_cache_get, disk_cache_set
+    memory, compiles = {}, []
+
+    @cute.jit
+    def add(x: cute.Tensor):
+        x[0] = x[0] + AMOUNT
+
+    def adder_main(x, config=(1,), device=0, capability=None):
+        kernel = disk_cache_get(memory, __file__, config, x.shape, device, capability)
+        if kernel is None:
+            on_cpu = cutlass.AddressSpace.generic
+            fake = cute.runtime.make_fake_compact_tensor(cutlass.Float32, x.shape, memspace=on_cpu)
+            kernel = cute.compile(add, fake, options="--enable-tvm-ffi")
+            compiles.append(kernel)
+            disk_cache_set(memory, __file__, config, x.shape, kernel, device, capability)
+        kernel(x)
+        return x[0]
+    """
+
+    def module(amount):
+        return PyCodeCache.load(SOURCE.replace("AMOUNT", str(amount)))
+
+    def add(amount, size=1, **options):
+        return module(amount).adder_main(numpy.zeros(size, numpy.float32), **options)
+'''
+
+
+def test_a_worker_compiles_and_the_parent_loads(programs, path, tmp_path):
+    cold = """
+        AsyncCompile.wait_pool_ready()
+        AsyncCompile().cutedsl("grouped", SOURCE, metadata(256)).result()
+        assert callable(load(256))
+    """
+    programs.forked(GROUPED_GEMM, "torch._inductor.config.compile_threads = 2", cold)
+    assert sql(path, "select namespace, name, arch, cuda_version > '12', hits from artifacts") == [
+        ("inductor", "grouped", "sm_90a", 1, 1)
+    ]
+    assert [file for file in tmp_path.rglob("*") if file.suffix == ".o" or "cutedsl_compile_cache" in file.parts] == []
+
+    frozen = """
+        import cutlass.cute
+        from torch._inductor.async_compile import _worker_compile_pycodecache_kernel as task
+
+        cutlass.cute.compile = None
+        task("grouped", SOURCE, "main", {}, metadata(256))
+        assert callable(load(256))
+        with pytest.raises(artifactdb.FrozenMissError, match="is 512 .was 256"):
+            load(512)
+    """
+    programs.fresh(GROUPED_GEMM, frozen, ARTIFACTDB_MODE="frozen", TORCHINDUCTOR_CACHE_DIR=tmp_path / "elsewhere")
+    assert sql(path, "select hits from artifacts") == [(2,)]
+
+
+def test_each_part_of_the_key_counts(programs, path):
+    programs.forked(ADDER, "assert add(2) == add(2) == add(2, device=1) == 2 and len(module(2).compiles) == 1")
+    programs.forked(
+        ADDER,
+        """
+        for difference, change in {
+            "module is": {"amount": 3},
+            r"config.0. is 2 .was 1": {"config": (2,)},
+            r"runtime.0. is 4 .was 1": {"size": 4},
+            "the arch is sm_100 .was sm_90a": {"capability": (10, 0)},
+        }.items():
+            with pytest.raises(artifactdb.FrozenMissError, match=difference):
+                add(**{"amount": 2} | change)
+        assert add(2, capability=(9, 0)) == add(2, device=1) == 2
+        assert list(module(2).memory) == [((1,), 0), ((1,), 1)]
+        """,
+        ARTIFACTDB_MODE="frozen",
+    )
+    assert sql(path, "select name, instr(key, '/'), compile_ms > 1 from artifacts") == [("adder", 0, 1)]
+
+
+def test_nothing_is_stored_with_caches_disabled_or_without_the_module(programs, path):
+    programs.forked(
+        ADDER,
+        """
+        import os, torch
+
+        with torch._inductor.config.patch(force_disable_caches=True):
+            assert add(1) == 1
+        loaded = module(2)
+        assert loaded.adder_main(numpy.zeros(1, numpy.float32)) == 2
+        os.remove(loaded.__file__)
+        with pytest.warns(artifactdb.ArtifactDBWarning, match="generated module cannot be read"):
+            assert loaded.disk_cache_get({}, loaded.__file__, (1,), (1,)) is None
+        """,
+    )
+    assert sql(path, "select count(*) from artifacts") == [(1,)]
