@@ -9,7 +9,7 @@ import signal
 import socket
 import subprocess
 import tempfile
-from contextlib import suppress
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -122,7 +122,7 @@ class Postgres(_Daemon):
         self.start()
         self._admin.sql(
             f"CREATE ROLE writer LOGIN PASSWORD '{PASSWORD}'; CREATE ROLE reader LOGIN PASSWORD '{PASSWORD}';"
-            "CREATE ROLE trusted LOGIN IN ROLE writer"
+            "CREATE ROLE trusted LOGIN IN ROLE writer; ALTER ROLE trusted SET role = writer"
         )
 
     @property
@@ -132,6 +132,17 @@ class Postgres(_Daemon):
     def start(self):
         options = [f"--{name}={value}" for name, value in (self.settings | {"port": self.port}).items()]
         self._serve(self._admin.url("admin"), self._bin / "postgres", "-D", self._data, *options)
+
+    @contextmanager
+    def restarted_with(self, **settings):
+        usual, self.settings = self.settings, self.settings | settings
+        try:
+            self.stop(signal.SIGINT)
+            self.start()
+            yield
+        finally:
+            self.stop(signal.SIGINT)
+            self.settings = usual
 
     def freeze(self):
         """Stop every process of the server. The kernel goes on accepting connections for it."""
@@ -144,7 +155,7 @@ class Postgres(_Daemon):
         """A new, empty database that `writer` owns and `reader` may read."""
         database = Database(self.port, f"kernels{next(_numbers)}")
         self._admin.sql(f"CREATE DATABASE {database.name} OWNER writer {options}")
-        database.sql("ALTER DEFAULT PRIVILEGES FOR ROLE writer, trusted GRANT SELECT ON TABLES TO reader")
+        database.sql("ALTER DEFAULT PRIVILEGES FOR ROLE writer GRANT SELECT ON TABLES TO reader")
         return database
 
     def close(self):

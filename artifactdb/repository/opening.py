@@ -9,11 +9,14 @@ from functools import partial
 from pathlib import Path
 
 from artifactdb import locations
-from artifactdb.errors import SchemaTooNewError, StoreError, UnwritableError
+from artifactdb.errors import NotAStoreError, SchemaTooNewError, StoreError, UnwritableError
 from artifactdb.mounts import mount_of
 from artifactdb.repository import files, revisions
 from artifactdb.repository.local import LocalRepository
 from artifactdb.settings import Mode, Settings
+
+# How long to wait for another host that is taking the same file out of WAL mode.
+_CONVERSION_MS = 1000
 
 
 @dataclass(frozen=True, slots=True)
@@ -81,16 +84,25 @@ def _own(path: Path, underlays: tuple[Path, ...] = ()) -> _Place:
 
 
 def _open(repository: LocalRepository, place: _Place, create: bool) -> None:
-    database = repository.database
-    shared = place.is_network and repository.is_writable
-    if shared and create and not os.path.lexists(database.path):
-        with suppress(sqlite3.Error, OSError):  # Opening will make it, or say why it cannot.
-            _create_whole(database.path, private=place.is_ours)
+    path = repository.database.path
+    if place.is_network and repository.is_writable:
+        # Opening does the same with less care, or says why it cannot.
+        with suppress(sqlite3.Error, OSError, NotAStoreError):
+            if os.path.lexists(path):
+                _leave_wal_mode(path)
+            elif create:
+                _create_whole(path, private=place.is_ours)
     repository.open(create=create)
-    if shared and os.path.exists(f"{database.path}-wal"):
-        # It was copied here from a local disk. A writer leaves that mode, but only as the file's sole user.
-        database.close()
-        database.maintain(lambda channel: None, patience=1.0)
+
+
+def _leave_wal_mode(path: Path) -> None:
+    """For a store that was copied here from a local disk."""
+    if os.access(path, os.W_OK) and files.examine(path) is files.State.STORE:
+        with closing(files.connect(path, "mode=rw")) as connection:
+            # In this mode SQLite reads a log without mapping the `-shm` file, which other hosts would truncate.
+            connection.executescript(f"PRAGMA busy_timeout={_CONVERSION_MS}; PRAGMA locking_mode=EXCLUSIVE")
+            revisions.revision_of(connection, path)  # A later release's file is left as it is.
+            connection.execute("PRAGMA journal_mode=DELETE")
 
 
 def _create_whole(path: Path, *, private: bool) -> None:

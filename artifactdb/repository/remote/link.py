@@ -110,7 +110,9 @@ class Link(ForkLock):
         elif is_lost:
             advice = "Check the server and the URL."
         else:
-            return StoreError(f"The remote {self.url} refused a statement ({cause}).", "remote")
+            is_denied = isinstance(error, psycopg.errors.InsufficientPrivilege)
+            advice = "A role must own the tables, or have SELECT on all." if is_denied else "See the server's log."
+            return StoreError(f"The remote {self.url} refused a statement ({cause}). {advice}", "remote")
         return UnusableError(f"The remote {self.url} is out of reach ({cause}). {advice}", "remote")
 
     # The connection between two operations.

@@ -12,8 +12,9 @@ from artifactdb.forks import lazy_import
 from artifactdb.records import Selection
 from artifactdb.repository import revisions, rows
 from artifactdb.repository.files import APPLICATION_ID
-from artifactdb.repository.remote import RemoteStatus, driver
+from artifactdb.repository.remote import driver
 from artifactdb.repository.remote.link import Link, UnusableError
+from artifactdb.repository.remote.tier import RemoteStatus
 from artifactdb.repository.remote.urls import Url
 
 T = TypeVar("T")

@@ -1,0 +1,143 @@
+"""The remote, as `Store` and the commands see it."""
+
+from contextlib import suppress
+from dataclasses import dataclass
+from typing import TYPE_CHECKING
+
+from artifactdb.errors import StoreError, UnwritableError
+from artifactdb.forks import Deferred, lazy_import
+from artifactdb.records import Address, Lease, Progress, Selection, Transfer
+from artifactdb.repository.layers import Serves
+from artifactdb.repository.packing import Publication
+from artifactdb.repository.remote.urls import Url
+from artifactdb.settings import parse_seconds, variable
+from artifactdb.trouble import log
+
+if TYPE_CHECKING:
+    from artifactdb.repository import rows
+    from artifactdb.repository.local import LocalRepository
+    from artifactdb.repository.remote import entries, leases, syncing
+    from artifactdb.repository.remote.server import Server
+else:
+    rows = Deferred("artifactdb.repository.rows")
+    entries, leases, syncing = (Deferred(f"{__package__}.{name}") for name in ("entries", "leases", "syncing"))
+
+# A healthy server answers in milliseconds, and most kernels compile in less than this.
+DEFAULT_TIMEOUT_S = 2.0
+
+
+@dataclass(frozen=True, slots=True)
+class RemoteStatus:
+    server_version: str
+    # None for a database that has not been set up yet.
+    revision: str | None
+    # For such a database, whether this role can set it up.
+    can_write: bool
+    entries: int
+
+
+class RemoteRepository:
+    """A database on a server. All trouble leaves here as a `StoreError`, which never holds a password."""
+
+    tier = "remote"
+
+    def __init__(self, url: str, *, writable: bool) -> None:
+        self.is_writable = writable
+        self._url = Url.parse(url)
+        self._timeout = variable("ARTIFACTDB_REMOTE_TIMEOUT", _parse_timeout, DEFAULT_TIMEOUT_S)
+        self._used: Server | None = None
+
+    @property
+    def url(self) -> str:
+        """The URL without its password."""
+        return self._url.shown
+
+    def find(self, address: Address, serves: Serves) -> Publication | None:
+        server, found = self._server(), None
+        find = entries.find  # Imported now, and not while holding a connection.
+        try:
+            found = server.read(lambda sql: find(sql, address, serves), None)
+            return found
+        finally:
+            if found is None:
+                server.link.hang_up()  # What follows a miss is a wait or a compile.
+
+    def count_hit(self, found: Publication) -> None:
+        """Note a use, if that can be done at once."""
+        server = self._server()
+        if self.is_writable and server.is_known_writable:
+            with suppress(StoreError):
+                server.read(lambda sql: entries.count_hit(sql, found.address, found.variant), None)
+
+    def lease(self, slot: str, name: str) -> Lease | None:
+        """None without the driver, which `find` has reported."""
+        try:
+            server = self._server()
+        except StoreError:
+            return None
+        return leases.RemoteLease(server, slot, name)
+
+    def publish(self, publication: Publication, replaces: Serves, lease: Lease | None = None) -> None:
+        """Add an artifact, drop the variants that it replaces and end its lease, all in one transaction.
+
+        For a role that can only read, this does nothing: that is how it was meant to work.
+        """
+        server = self._server()
+        own = lease if isinstance(lease, leases.RemoteLease) and lease.is_held else None
+        publish = entries.publish
+        if not server.write(lambda sql: publish(sql, publication, replaces, own), False):
+            log.debug("This role can only read %s, so the artifact stays on this host.", self.url)
+        elif own:
+            own.published()
+
+    def delete(self, address: Address, serves: Serves) -> bool:
+        server = self._server()
+        if not server.read(lambda sql: rows.ids_at(sql, address, serves), []):
+            return False
+        deleted = server.write(lambda sql: entries.delete(sql, address, serves), None)
+        if deleted is None:
+            raise UnwritableError(f"This role can only read {self.url}, so the entry stays there.", "remote")
+        return deleted
+
+    def status(self) -> RemoteStatus:
+        """Ask the server now, and change nothing."""
+        return self._server().status()
+
+    def upgrade(self) -> str | None:
+        """Set the database up, or bring its schema up to date. Returns the revision that it had."""
+        return self._server().upgrade()
+
+    def push(self, local: "LocalRepository", selection: Selection, progress: Progress = lambda *_: None) -> Transfer:
+        server = self._server()
+        return syncing.push(local, server, selection, progress)
+
+    def pull(self, local: "LocalRepository", selection: Selection, progress: Progress = lambda *_: None) -> Transfer:
+        server = self._server()
+        return syncing.pull(server, local, selection, progress)
+
+    def close(self) -> None:
+        if self._used:
+            self._used.link.close()
+
+    def __repr__(self) -> str:
+        return f"RemoteRepository({self.url!r})"
+
+    def _server(self) -> "Server":
+        if self._used is None:
+            try:
+                lazy_import("psycopg")
+            except ImportError as error:
+                raise StoreError(
+                    f"The remote {self.url} needs the PostgreSQL driver ({str(error).splitlines()[0]}). Install "
+                    "artifactdb's extra `postgres`, or `pip install 'psycopg[binary]'`.",
+                    "remote",
+                ) from error
+            self._used = lazy_import(f"{__package__}.server").server_at(self._url, self._timeout)
+        return self._used
+
+
+def _parse_timeout(value: object) -> float:
+    with suppress(ValueError):
+        if 0 < (seconds := parse_seconds(value)) <= 3600:
+            return seconds
+    raise ValueError("a time above 0 and up to an hour, such as '2', '500ms' or '10 s'")
