@@ -12,7 +12,7 @@ import sys
 import tempfile
 import time
 import warnings
-from collections import defaultdict, deque
+from collections import Counter, defaultdict, deque
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from dataclasses import dataclass
@@ -68,6 +68,8 @@ class Pool:
         self._queues: dict[Launch, deque[Job]] = defaultdict(deque)
         self._busy: list[_Worker] = []
         self._dismissed: list[_Worker] = []
+        self._imported: set[object] = set()
+        self._failed_imports: Counter[object] = Counter()
         self._warnings: dict[str, None] = {}
 
     def run(self, jobs: Iterable[Job]) -> list[BuildResult]:
@@ -87,6 +89,7 @@ class Pool:
         finally:
             for worker in (*self._busy, *self._dismissed):
                 worker.kill()
+                worker.dismiss()
         for text in self._warnings:
             warnings.warn(text, ArtifactDBWarning, stacklevel=3)
         return results
@@ -112,7 +115,7 @@ class Pool:
         self._warnings |= dict.fromkeys(reply.warnings)
         log.info("%s: %s", job.label, reply.error or reply.status)
         yield job.result(reply.status, reply.error, seconds=round(time.monotonic() - worker.since, 3), **details)
-        if worker.stage is Stage.FUNCTION:  # It could not be imported, and its other calls would fare the same.
+        if self._is_beyond_import(worker):
             alike = [each for each in queue if each.function is job.function]
             yield from (each.result(reply.status, reply.error, **details) for each in alike)
             queue = self._queues[job.launch] = deque(each for each in queue if each.function is not job.function)
@@ -122,6 +125,14 @@ class Pool:
             worker.dismiss()
             self._dismissed.append(worker)
             self._busy.remove(worker)
+
+    def _is_beyond_import(self, finished: "_Worker") -> bool:
+        """Whether the function's other calls are not worth a try. One loss may only be a shortage of memory."""
+        self._imported.update(worker.import_key for worker in self._busy if worker.stage is not Stage.FUNCTION)
+        if finished.import_key in self._imported:
+            return False
+        self._failed_imports[finished.import_key] += 1
+        return self._failed_imports[finished.import_key] >= self._limits.workers
 
 
 class _Worker:
@@ -137,6 +148,7 @@ class _Worker:
         self._timeout = timeout
         self._output = tempfile.TemporaryFile(prefix="artifactdb-")  # noqa: SIM115 (`dismiss` closes it)
         self._output_taken = 0
+        self._is_killed = False
         self.pipe, theirs = Pipe()
         with theirs:
             # In a group of its own, it can be killed along with the compilers that it runs.
@@ -151,6 +163,10 @@ class _Worker:
             )
         self._send(launch, stand_ins)
         self.assign(job)
+
+    @property
+    def import_key(self) -> object:
+        return self.job.launch, self.job.function
 
     def assign(self, job: Job) -> None:
         self.job, self.stage, self.since = job, Stage.FUNCTION, time.monotonic()
@@ -195,16 +211,14 @@ class _Worker:
     def await_exit(self) -> None:
         with suppress(subprocess.TimeoutExpired):
             self._process.wait(_PARTING_S)
-        self._kill_group()
+        self.kill()
 
     def kill(self) -> None:
-        if self._process.returncode is None:
-            self._kill_group()
-        self.dismiss()
-
-    def _kill_group(self) -> None:
-        with suppress(ProcessLookupError):
-            os.killpg(self._process.pid, signal.SIGKILL)
+        # Only once, since the group's number may later be another's.
+        if not self._is_killed:
+            with suppress(ProcessLookupError):
+                os.killpg(self._process.pid, signal.SIGKILL)
+            self._is_killed = True
         self._process.wait()
 
     def _allowance(self) -> float:

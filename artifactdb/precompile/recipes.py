@@ -25,7 +25,7 @@ from artifactdb.keys.target import ArchSource
 from artifactdb.precompile.jobs import Arguments, Job, Launch
 from artifactdb.precompile.pool import Limits, Pool
 from artifactdb.precompile.reports import BuildReport, BuildResult
-from artifactdb.precompile.scripts import Script, import_module
+from artifactdb.precompile.scripts import Script, import_module, loader
 from artifactdb.precompile.transport import own_calls
 from artifactdb.records import Recipe
 
@@ -126,6 +126,8 @@ def _function(name: str, namespace: str, sources: Iterable[str]) -> Any:
     """The `cached` function of this name. No other is ever called."""
     for text in sources:
         source_modules.import_source(text)
+    if loader.script:  # First, as it may prepare the search path or the variables for the modules that it imports.
+        import_module("__main__")
     module = name.partition(":")[0]
     try:
         found = decoding.resolve(name, import_module)

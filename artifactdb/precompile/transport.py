@@ -75,7 +75,7 @@ class _Pickler(pickle.Pickler):
     def _reference(self, value: Any) -> Reduced | None:
         """How to find a function by its name, which may lead to decorators around it."""
         layers = bytecode.layers(value)
-        inner = layers[-1]
+        inner = vars(value)["_init_fn"] if type(value).__name__ == "CustomOpDef" else layers[-1]  # Of torch.library.
         if not isinstance(inner, FunctionType):
             return None
         module, name = sys.modules.get(inner.__module__), inner.__qualname__

@@ -10,6 +10,7 @@ import signal
 import sys
 import traceback
 import warnings
+from collections.abc import Callable
 from contextlib import AbstractContextManager, nullcontext, suppress
 from multiprocessing.connection import Connection
 from typing import Any
@@ -33,6 +34,7 @@ def main(descriptor: int) -> None:
     ctypes.CDLL(None).prctl(_PR_SET_PDEATHSIG, signal.SIGKILL)
     faulthandler.enable()
     faulthandler.register(STOP_SIGNAL, chain=True)
+    _keep_gpus_hidden()
     os.set_inheritable(descriptor, False)
     pipe = Connection(descriptor)
     with suppress(EOFError, ConnectionError):
@@ -42,6 +44,16 @@ def main(descriptor: int) -> None:
     # The stores close. Tearing down the compilers as well would only keep the parent waiting.
     atexit._run_exitfuncs()
     os._exit(0)
+
+
+def _keep_gpus_hidden() -> None:
+    """Scripts often begin by choosing their GPU in `os.environ`. That must not reach the driver."""
+    hidden = set(map(os.fsencode, targets.HIDDEN_GPUS))
+
+    def guarded(change: Callable[..., None]) -> Callable[..., None]:
+        return lambda name, *value: None if os.fsencode(name) in hidden else change(name, *value)
+
+    os.putenv, os.unsetenv = guarded(os.putenv), guarded(os.unsetenv)
 
 
 class _Worker:
@@ -74,8 +86,8 @@ class _Worker:
             # A store warns once of each cause, so the cause may have come up in an earlier job.
             cause = self._warnings[-1].removeprefix("artifactdb: ") if self._warnings else "Its store's mode is 'off'."
             return Reply("failed", f"It was compiled, but not stored. {cause}", used_store=True)
-        status = "built" if done["compiled"] else "present"
-        return Reply(status, used_store=bool(done), warnings=tuple(self._warnings[warned:]))  # type: ignore[arg-type]
+        warned_of = tuple(self._warnings[warned:])
+        return Reply("built" if done["compiled"] else "present", used_store=bool(done), warnings=warned_of)
 
     def _load(self, function: bytes) -> Any:
         # Importing torch and a compiler makes a million objects and hardly any garbage. Left to itself, the

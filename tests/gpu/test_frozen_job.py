@@ -32,7 +32,8 @@ def test_a_frozen_job_compiles_nothing_and_matches_torch(tmp_path):
 
 def test_precompile_works_after_cuda_has_started_and_takes_no_gpu(tmp_path, path):
     script = """
-        import ctypes
+        import ctypes, os
+        os.environ["CUDA_VISIBLE_DEVICES"] = "0"
         import torch
         import artifactdb
         from tests.precompile import operators
@@ -43,7 +44,7 @@ def test_precompile_works_after_cuda_has_started_and_takes_no_gpu(tmp_path, path
             operators.run(*call)
             assert not torch.cuda.is_initialized() and ctypes.CDLL("libcuda.so.1").cuInit(0) != 0
 
-        calls = [("everyday", x), ("outer", x, x[0]), ("forward", x.clone().requires_grad_())]
+        calls = [(operators.everyday, x), (operators.outer, x, x[0]), (operators.forward, x.clone().requires_grad_())]
         report = artifactdb.precompile(checked, calls, workers=2)
         print(report)
         for call in calls:

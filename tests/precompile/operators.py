@@ -63,10 +63,17 @@ class Scale(torch.autograd.Function):
         return gradient * SCALE
 
 
-def train(x):
-    Scale.apply(x).sum().backward()
+def forward(x):
+    Scale.apply(x)
 
 
-def run(name, *args, **kwargs):
+def element_type(dtype):
+    import cutlass
+
+    assert dtype is cutlass.BFloat16
+    kernel("element_type", dtype)
+
+
+def run(operator, *args, **kwargs):
     """Lets one worker, which takes seconds to start, run them all."""
-    {"forward": Scale.apply, "value": torch.Tensor.item}.get(name, globals().get(name))(*args, **kwargs)
+    operator(*args, **kwargs)

@@ -1,3 +1,4 @@
+import cutlass
 import torch
 
 import artifactdb
@@ -18,16 +19,17 @@ def test_operators_run_on_fake_cuda_tensors(path, monkeypatch):
     huge = torch.empty(2**20, 2**20, dtype=torch.int8, device="meta")
     inputs = {"pair": (x.t(), [huge]), "third": torch.nn.Parameter(torch.zeros(1).expand(5))}
     calls = [
-        {"name": "nested", "inputs": inputs, "bias": inputs["pair"][0]},
-        ("everyday", spec(4, 6)),
-        ("outer", x, x[0]),
-        ("forward", x.clone().requires_grad_()),
-        ("value", x[0, 0]),
+        {"operator": operators.nested, "inputs": inputs, "bias": inputs["pair"][0]},
+        (operators.everyday, spec(4, 6)),
+        (operators.outer, x, x[0]),
+        (operators.forward, x.clone().requires_grad_()),
+        (operators.element_type, cutlass.BFloat16),
+        (float, x[0, 0]),
     ]
     report = artifactdb.precompile(operators.run, calls, workers=1)
 
-    assert [result.status for result in report.results] == ["built"] * 4 + ["failed"], str(report)
-    assert report.failed[0].label == "run('value', bfloat16[])" and "DataDependent" in report.failed[0].error
+    assert [result.status for result in report.results] == ["built"] * 5 + ["failed"], str(report)
+    assert report.failed[0].label == "run(float, bfloat16[])" and "DataDependent" in report.failed[0].error
     indices = spec(3, dtype="int64")
     for needed in [
         ("nested", spec(6, 4, strides=(1, 6)), spec(*huge.shape, dtype="int8"), spec(5, strides=[0], dtype="float")),
@@ -36,6 +38,7 @@ def test_operators_run_on_fake_cuda_tensors(path, monkeypatch):
         ("inner", spec(4, 6)),
         ("outer", spec(6), spec(6)),
         ("forward", spec(4, 6)),
+        ("element_type", cutlass.BFloat16),
     ]:
         explanation = operators.kernel.explain(*needed)
         assert explanation.hit, str(explanation)

@@ -54,7 +54,9 @@ KERNELS = """
 
     @artifactdb.cached(env="QUACK_ARCH")
     def variables():
-        return json.dumps(dict(os.environ)).encode()
+        os.environ["CUDA_VISIBLE_DEVICES"] = "1"
+        real = subprocess.check_output(["env", "-0"], text=True).split("\\0")
+        return json.dumps(dict(line.split("=", 1) for line in real if line)).encode()
 """
 
 
@@ -157,6 +159,22 @@ def test_a_function_that_cannot_be_imported_is_tried_once(project, tmp_path):
     assert len(report.failed) == 20 and "while importing" in report.failed[-1].error
     assert (tmp_path / "tries").read_text() == "x"
     assert str(report).endswith("and 10 more")
+
+
+def test_one_worker_lost_in_its_imports_costs_one_call(project, tmp_path):
+    module = project(f"""
+        import contextlib, os, artifactdb
+        with contextlib.suppress(FileExistsError):
+            if os.getpid() != {os.getpid()}:
+                os.mkdir({str(tmp_path / "first")!r})
+                os.kill(os.getpid(), 9)
+
+        @artifactdb.cached
+        def build(n):
+            return b""
+    """)
+    (result,) = precompile(module.build, [(n,) for n in range(5)], workers=2).failed
+    assert "as when memory runs out" in result.error
 
 
 def test_work_that_the_parent_would_miss_is_a_failure(project):
