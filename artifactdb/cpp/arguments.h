@@ -41,7 +41,9 @@ inline const char* TritonName(DLDataType dtype) {
   for (const ElementType& each : kElementTypes) {
     if (each.code == dtype.code && each.bits == dtype.bits && dtype.lanes == 1) return each.triton;
   }
-  TVM_FFI_THROW(TypeError) << "Triton has no dtype " << tvm::ffi::DLDataTypeToString(dtype) << ".";
+  // Not by name: tvm-ffi throws for a dtype that it cannot name, and to throw while building an error aborts.
+  TVM_FFI_THROW(TypeError) << "Triton has no dtype for DLPack's type code " << int{dtype.code} << " of "
+                           << dtype.bits * dtype.lanes << " bits.";
   return "";
 }
 

@@ -72,7 +72,4 @@ def _follow(store: Store, plan: Plan, known: HeaderList) -> Any:
 
 
 def _key(plan: Plan, known: HeaderList) -> tuple[str, dict[str, object]]:
-    parts = plan.key()
-    if known.read or known.sought:
-        parts["headers"] = headers.key_part(plan, known)
-    return plan.name, parts
+    return plan.name, plan.key() | headers.key_parts(plan, known)

@@ -26,17 +26,18 @@ def path_variables(rename: Callable[[str], str]) -> dict[str, str]:
     return {name: os.pathsep.join(map(rename, _folders_in(name))) for name in _PATH_VARIABLES}
 
 
-def key_part(plan: Plan, headers: HeaderList) -> dict[str, str]:
+def key_parts(plan: Plan, headers: HeaderList) -> dict[str, str]:
     """What is under each name now, in every folder: a new file in an earlier one replaces the one that was read."""
+    if not headers.read and not headers.sought:
+        return {}
     folders, named = search_folders(plan), plan.header_folders()
-    part = {
-        name: " ".join(f"{index}:{file_digest(path)[:32]}" for index, path in _copies(name, folders))
+    parts = {
+        f"header {name}": " ".join(f"{index}:{file_digest(path)[:32]}" for index, path in _copies(name, folders))
         for name in headers.read
     }
-    part |= {f"<{name}>": " ".join(str(index) for index, _ in _copies(name, named)) for name in headers.sought}
-    if len(part) > _MAX_LISTED:
-        return {f"{len(part)} files": digest(ascii(part))}
-    return part
+    for name in headers.sought:
+        parts[f"folders with {name}"] = " ".join(str(index) for index, _ in _copies(name, named))
+    return parts if len(parts) <= _MAX_LISTED else {f"{len(parts)} headers": digest(ascii(parts))}
 
 
 def listing(plan: Plan, read: Iterable[str]) -> HeaderList:

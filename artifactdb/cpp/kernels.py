@@ -40,9 +40,20 @@ class Cubin:
 
 
 @dataclass(frozen=True, slots=True)
+class _BareParameter:
+    """Stands for Triton's record of a parameter where only its name is known."""
+
+    num: int
+    name: str
+    is_constexpr: bool
+    has_default: bool = False
+
+
+@dataclass(frozen=True, slots=True)
 class Kernel:
     """A `@triton.jit` function, with the compiled forms of it that were given."""
 
+    # For a kernel that was read from a store, this has only the function's name, `arg_names` and `cache_key`.
     function: Any
     compiled: tuple[Any, ...] = ()
 
@@ -50,19 +61,35 @@ class Kernel:
     def name(self) -> str:
         return identifier("A kernel's name", self.function.__name__)
 
+    @property
+    def has_source(self) -> bool:
+        return _is_jit(self.function)
+
+    @property
+    def parameters(self) -> list[Any]:
+        if self.has_source:
+            return list(self.function.params)
+        constants = self.compiled[0].src.constants
+        return [_BareParameter(num, name, (num,) in constants) for num, name in enumerate(self.function.arg_names)]
+
     def embedded(self) -> list[Cubin]:
         return [self._cubin(each) for each in self.compiled]
 
     def identity(self) -> str:
         """A digest of all that `compile` depends on, apart from the signature and the installed Triton."""
-        parameters = [
-            (each.do_not_specialize, each.do_not_specialize_on_alignment, self._compiled_type(each), _default(each))
-            for each in self.function.params
-        ]
-        return digest(ascii((self.function.cache_key, self.function.is_gluon(), parameters, self._options())))
+        parts = [self.function.cache_key, self._options(), [self._compiled_type(each) for each in self.parameters]]
+        if self.has_source:
+            parts.append(self.function.is_gluon())
+            parts += [(p.do_not_specialize, p.do_not_specialize_on_alignment, _default(p)) for p in self.parameters]
+        return digest(ascii(parts))
 
     def compile(self, signature: str) -> Cubin:
         """Have Triton specialise and compile as it would for a launch from Python. No GPU is needed."""
+        if not self.has_source:
+            raise SettingError(
+                f"No compiled form of {self.name} fits this launch ({signature}), and one that was read from a store "
+                "cannot be compiled again. Add its @triton.jit function to the wrapper's kernels."
+            )
         function, launch = self.function, Launch.parse(signature)
         target, backend = _backend(launch.capability)
         given = self._options() | launch.options
@@ -109,7 +136,8 @@ class Kernel:
 
     def _cubin(self, compiled: Any, *, for_signature: bool = False) -> Cubin:
         try:
-            return Cubin(signatures.describe(compiled, for_signature=for_signature), bytes(compiled.asm["cubin"]))
+            description = signatures.describe(compiled, self.parameters, for_signature=for_signature)
+            return Cubin(description, bytes(compiled.asm["cubin"]))
         except Unsupported as reason:
             raise SettingError(f"The kernel {self.name} {reason}.") from None
 
@@ -122,7 +150,8 @@ def gather(given: object) -> list[Kernel]:
         known = kernels.setdefault(found.name.upper(), replace(found, compiled=()))
         if known.function is not found.function and known.function.cache_key != found.function.cache_key:
             raise SettingError(f"Two different kernels would both be {found.name.upper()}_STUB. Rename one.")
-        kernels[found.name.upper()] = replace(known, compiled=known.compiled + found.compiled)
+        function = known.function if known.has_source else found.function
+        kernels[found.name.upper()] = Kernel(function, known.compiled + found.compiled)
     return [kernels[name] for name in sorted(kernels)]
 
 
@@ -161,15 +190,19 @@ def _default(parameter: Any) -> str | None:
     return signatures.constant_word(value) or getattr(value, "cache_key", None) or str(value)
 
 
+def _is_jit(item: object) -> bool:
+    return isinstance(item, lazy_import("triton.runtime.jit").JITFunction)
+
+
 def _kernel(item: Any) -> Kernel:
-    jit = lazy_import("triton.runtime.jit").JITFunction
     compiled_from = getattr(getattr(item, "src", None), "fn", None)
-    if isinstance(item, jit) or isinstance(compiled_from, jit):
-        kernel = Kernel(item) if isinstance(item, jit) else Kernel(compiled_from, (item,))
-        if any(each.kind is each.VAR_POSITIONAL for each in kernel.function.signature.parameters.values()):
+    if _is_jit(item) or isinstance(getattr(compiled_from, "arg_names", None), list):
+        kernel = Kernel(item) if _is_jit(item) else Kernel(compiled_from, (item,))
+        declared = kernel.function.signature.parameters.values() if kernel.has_source else ()
+        if any(each.kind is each.VAR_POSITIONAL for each in declared):
             raise SettingError(f"The kernel {kernel.name} takes *args, which a stub cannot pass.")
         return kernel
-    if isinstance(getattr(item, "fn", None), jit):
+    if _is_jit(getattr(item, "fn", None)):
         remedy = "The stub's caller chooses its configuration, so pass the function inside it, kernel.fn."
     else:
         remedy = "Pass a @triton.jit function, or what triton.compile or its warmup made of one."

@@ -4,12 +4,14 @@ Building the library again around a new cubin would take seconds and a C++ compi
 initialisers twice.
 """
 
+import functools
 import json
 from contextlib import suppress
 from typing import Any
 
+from artifactdb import errors
 from artifactdb.cpp.kernels import Kernel, triton_stamp
-from artifactdb.errors import StoreError
+from artifactdb.forks import lazy_import
 from artifactdb.objects import Files
 from artifactdb.store import Store
 
@@ -21,11 +23,20 @@ _MAX_LISTED = 64
 
 def connect(store: Store, module: Any, kernels: list[Kernel]) -> None:
     """Embed the cubins that earlier launches needed, and serve the launches that need another."""
+    _register_errors()
     stamp = triton_stamp()
     learners = [_Learner(store, module, index, kernel, stamp) for index, kernel in enumerate(kernels)]
     for learner in learners:
         learner.embed_known()
     module.artifactdb_connect(lambda index, signature: learners[index].learn(str(signature)))
+
+
+@functools.cache
+def _register_errors() -> None:
+    """On its way back through C++, an exception of a class that tvm-ffi does not know becomes a RuntimeError."""
+    ours = [cls for cls in vars(errors).values() if isinstance(cls, type) and issubclass(cls, errors.ArtifactDBError)]
+    for cls in (*ours, KeyboardInterrupt):
+        lazy_import("tvm_ffi").register_error(f"{cls.__module__}.{cls.__name__}", cls)
 
 
 class _Learner:
@@ -46,7 +57,7 @@ class _Learner:
         self._embed(signature, self._store.get_or_compile(self._key(signature), lambda: self._compile(signature)))
         # The list only saves a call into Python. If a race drops a signature, its next launch adds it again.
         if self._store.mode.builds_to_disk and signature not in (listed := self._listed()):
-            with suppress(StoreError):
+            with suppress(errors.StoreError):
                 self._store.put(self._list_key, json.dumps([*listed, signature][-_MAX_LISTED:]).encode())
 
     def _listed(self) -> list[str]:

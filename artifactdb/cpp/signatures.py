@@ -6,6 +6,7 @@ A signature is the GPU's capability, `num_warps`, `num_stages` and a word for ea
 
 import re
 import struct
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -83,7 +84,7 @@ def constant_word(value: Any) -> str | None:
     return None
 
 
-def describe(compiled: Any, *, for_signature: bool = False) -> str:
+def describe(compiled: Any, parameters: Sequence[Any], *, for_signature: bool = False) -> str:
     """How to launch a compiled kernel, and what it assumes of each argument.
 
     One that is compiled `for_signature` is found by that, so its constants and dtypes need no second check.
@@ -104,7 +105,7 @@ def describe(compiled: Any, *, for_signature: bool = False) -> str:
         metadata.launch_cooperative_grid,
         metadata.launch_pdl,
     )
-    words = [_assumption(source, parameter, for_signature) for parameter in source.fn.params]
+    words = [_assumption(source, parameter, for_signature) for parameter in parameters]
     return " ".join([metadata.name, *(str(int(number)) for number in numbers), *words])
 
 

@@ -34,14 +34,14 @@ def _runtime() -> str:
 
 
 def _construction(index: int, kernel: Kernel, embedded: Mapping[str, Cubin]) -> str:
-    constants = "".join("c" if parameter.is_constexpr else "-" for parameter in kernel.function.params)
+    constants = "".join("c" if parameter.is_constexpr else "-" for parameter in kernel.parameters)
     given = ", ".join(f"{{{string_literal(each.description)}, {cubins.symbol(n)}}}" for n, each in embedded.items())
     return f'new Kernel({index}, "{kernel.name}", "{constants}", {{{given}}})'
 
 
 def _stub(index: int, kernel: Kernel) -> Iterator[str]:
     """A function with the kernel's own parameters, so that a wrong number of arguments is a compile error."""
-    parameters = kernel.function.params
+    parameters = kernel.parameters
     names = [f"arg_{each.name}" if each.name.isascii() else f"arg{each.num}" for each in parameters]
     optional = list(itertools.takewhile(lambda each: each.has_default, reversed(parameters)))
     declared = "".join(
