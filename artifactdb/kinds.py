@@ -93,6 +93,7 @@ KINDS = (
         needs_sources=False,
         arch_advice="nvcc builds for the target, unless a CUDA flag such as -arch or -gencode names another GPU.",
     ),
+    Kind("cpp-headers", "cpp_headers", ("artifactdb:HeaderList",), compiled=False, needs_sources=False),
     Kind("files", "files", ("artifactdb:Files",), compiled=False, needs_sources=False),
     Kind("source", "source", ("artifactdb:SourceModule",), compiled=False, live=False, needs_sources=False),
 )
