@@ -1,44 +1,9 @@
 from tests.support import sql
 
-# Inductor's own template, filled in as its code generator does. That only runs on a Blackwell GPU.
 GROUPED_GEMM = """
-    import pathlib, sys
-    import jinja2
     import torch
     from torch._inductor.async_compile import AsyncCompile
-    from torch._inductor.codecache import PyCodeCache
-
-    DEFINES = dict(TILE_M=128, TILE_N=64, CLUSTER_M=1, CLUSTER_N=1, USE_2_CTA=False, ACC_DTYPE="cutlass.Float32",
-                   TENSORMAP_UPDATE_MODE="TensorMapUpdateMode.SMEM")
-    template = pathlib.Path(torch.__file__).with_name("_inductor") / "kernel/templates/cutedsl_mm_grouped.py.jinja"
-    SOURCE = "import torch, cutlass, cutlass.cute as cute, cuda.bindings.driver as cuda\\n"
-    SOURCE += jinja2.Template(template.read_text()).render(
-        kernel_name="grouped",
-        gen_defines=lambda: "\\n".join(f"{name}: cutlass.Constexpr = {value}" for name, value in DEFINES.items()),
-        def_kernel=lambda *names: f"def grouped_main({', '.join(names)}, out, stream):",
-        get_output=lambda: "out",
-    )
-
-    def tensors(rows):
-        shapes = {"input_a": (rows, 64), "input_b": (2, 64, 32), "output": (rows, 32)}
-        found = {name: torch.empty(shape, dtype=torch.bfloat16) for name, shape in shapes.items()}
-        return found | {"input_a_offs": torch.empty(2, dtype=torch.int32)}
-
-    def metadata(rows):
-        given = tensors(rows).items()
-        return {
-            "precompile_shapes": {name: list(tensor.shape) for name, tensor in given},
-            "precompile_strides": {name: list(tensor.stride()) for name, tensor in given},
-            "precompile_dtypes": {name: str(tensor.dtype).removeprefix("torch.") for name, tensor in given},
-            "device_capability": (9, 0),
-        }
-
-    def load(rows):
-        # The first steps of `grouped_main`.
-        module = PyCodeCache.load(SOURCE)
-        a, b, out, _ = tensors(rows).values()
-        key = module.get_prep_cache_key(a, b.transpose(1, 2), out)
-        return module.disk_cache_get(module._prep_fn_cache, module.__file__, module._KERNEL_CONFIG_KEY, key, 0)
+    from tests.integrations.grouped_gemm import SOURCE, look_up, metadata
 """
 
 # A generated module whose kernel runs on the CPU.
@@ -79,7 +44,7 @@ def test_a_worker_compiles_and_the_parent_loads(programs, path, tmp_path):
     cold = """
         AsyncCompile.wait_pool_ready()
         AsyncCompile().cutedsl("grouped", SOURCE, metadata(256)).result()
-        assert callable(load(256))
+        assert callable(look_up(256))
     """
     programs.forked(GROUPED_GEMM, "torch._inductor.config.compile_threads = 2", cold)
     assert sql(path, "select namespace, name, arch, cuda_version > '12', hits from artifacts") == [
@@ -93,9 +58,9 @@ def test_a_worker_compiles_and_the_parent_loads(programs, path, tmp_path):
 
         cutlass.cute.compile = None
         task("grouped", SOURCE, "main", {}, metadata(256))
-        assert callable(load(256))
+        assert callable(look_up(256))
         with pytest.raises(artifactdb.FrozenMissError, match="is 512 .was 256"):
-            load(512)
+            look_up(512)
     """
     programs.fresh(GROUPED_GEMM, frozen, ARTIFACTDB_MODE="frozen", TORCHINDUCTOR_CACHE_DIR=tmp_path / "elsewhere")
     assert sql(path, "select hits from artifacts") == [(2,)]
