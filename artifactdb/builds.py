@@ -2,7 +2,7 @@
 
 import json
 import time
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, Self
 
 from artifactdb.errors import LoadError
@@ -47,10 +47,13 @@ def prepare(kind: Kind, value: object, arch: str | None, archs: ArchSource, cuda
 
 def publication(request: Request, build: Build, *, meta: str = "{}", compile_ms: float | None = None) -> Publication:
     description = Description(request.name, request.key, meta, compile_ms, build.export_ms, build.load_ms)
+    return with_origin(Publication(request.address, build.variant, build.package, description), request)
+
+
+def with_origin(publication: Publication, request: Request) -> Publication:
+    """Add what `explain` and `warm` will need: what the fingerprint was made of, and the call."""
     recipe = request.recipe() if request.recipe else None
-    return Publication(
-        request.address, build.variant, build.package, description, lambda: json.dumps(request.sources()), recipe
-    )
+    return replace(publication, sources=lambda: json.dumps(request.sources()), recipe=recipe)
 
 
 def milliseconds_since(started: float) -> float:

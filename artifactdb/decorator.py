@@ -9,7 +9,7 @@ from json.encoder import encode_basestring as quote
 from types import FunctionType
 from typing import TYPE_CHECKING, Any, NamedTuple, ParamSpec, Protocol, TypeVar
 
-from artifactdb import explaining
+from artifactdb import explaining, overrides
 from artifactdb.errors import SettingError
 from artifactdb.explaining import Explanation
 from artifactdb.keys import bytecode, modules
@@ -193,7 +193,7 @@ class Calls:
         if values:
             key += f',"values":{{{",".join(sorted(set(values)))}}}'
         if self._variables:
-            key += f',"env":{encoder.encode({name: os.environ.get(name) or None for name in self._variables})}'
+            key += f',"env":{encoder.encode({name: overrides.key_variable(name) for name in self._variables})}'
         fingerprints[2:] = sorted(fingerprints[2:], key=lambda fingerprint: fingerprint.digest)
         request = store._request(key + "}", self._name or root.name.replace(":", "."), fingerprints, arch)
         request.recipe = lambda: Recipe(store.namespace, root.name, arguments, self._origin(root.name, arguments))

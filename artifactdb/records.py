@@ -65,7 +65,8 @@ class Contents(Protocol):
 class Lease(Protocol):
     """One process's attempt to be the builder of one slot, on this host or among all."""
 
-    # How long a waiter may sleep between two looks.
+    # A waiter's sleep between two looks grows from the first to the second.
+    shortest_pause_s: float
     longest_pause_s: float
 
     @property

@@ -155,8 +155,9 @@ class Store:
     def delete(self, key: object) -> bool:
         """Remove what `get(key)` would return, and say whether there was any. Other variants and layers stay."""
         request = self._request_for(key)
-        deleted = [tier.delete(request.address, request.serves) for tier in (self._local, self._remote) if tier]
-        return self._memory.forget(request.slot) or any(deleted)
+        deleted = [self._memory.forget(request.slot)]
+        deleted += [tier.delete(request.address, request.serves) for tier in (self._local, self._remote) if tier]
+        return any(deleted)
 
     def explain(self, key: object) -> Explanation:
         """Where `key` would hit, or how it differs from the nearest entry. Nothing is loaded or compiled."""
@@ -256,10 +257,11 @@ class Store:
             with self._policy:
                 request.check_running()
                 if publication := self._remote.find(request.address, request.serves):
+                    self._remote.count_hit(publication)
                     stored = False
                     if self._local.is_writable:
                         with self._policy:
-                            stored = bool(self._local.publish(publication, request.serves))
+                            stored = bool(self._local.publish(builds.with_origin(publication, request), request.serves))
                     return self._load(request, publication, stored)
         return MISSING
 
@@ -279,24 +281,25 @@ class Store:
     def _claim(self, request: Request) -> Iterator[Claim]:
         """Wait until the artifact appears, or until it is this thread's turn to build it."""
         with ExitStack() as turns:
-            value, here, afar = MISSING, self._turn(request, self._local), None
+            since = time.monotonic()  # One wait covers both turns.
+            value, here, afar = MISSING, self._turn(request, self._local, since), None
             if self.mode is not Mode.FROZEN or self._remote:
                 value = turns.enter_context(here).wait(partial(self._recall, request))
             # With the turn on this host, this thread is the only one here to ask the server.
             if value is MISSING:
                 value = self._fetch_remote(request)
             if value is MISSING and self._remote and self.mode.builds_to_disk:
-                afar = turns.enter_context(self._turn(request, self._remote))
+                afar = turns.enter_context(self._turn(request, self._remote, since))
                 value = afar.wait(partial(self._fetch_remote, request))
             if value is MISSING:
                 self._missed(request)
             yield Claim(value, partial(self._keep, request, here, afar, time.perf_counter()))
 
-    def _turn(self, request: Request, tier: "LocalRepository | RemoteRepository | None") -> Turn:
+    def _turn(self, request: Request, tier: "LocalRepository | RemoteRepository | None", since: float) -> Turn:
         lease = tier.lease(request.slot, request.name) if tier and tier.is_writable else None
         # Stores on one file queue together. Without a lease, each has only its own memory to share.
         queue = (self.path, type(tier), request.slot) if lease else (self, type(tier), request.slot)
-        return Turn(queue, request.label, lease, self._settings.wait, self._policy)
+        return Turn(queue, request.label, lease, self._settings.wait, since, self._policy)
 
     def _missed(self, request: Request) -> None:
         explanation = self._explain_miss(request)

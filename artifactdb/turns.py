@@ -12,9 +12,6 @@ from artifactdb.memory import MISSING
 from artifactdb.records import Lease
 from artifactdb.trouble import Policy
 
-# Waiters poll with a jittered backoff, from this up to the lease's own bound.
-_FIRST_PAUSE_S = 0.002
-
 _random = random.SystemRandom()
 
 # For each key that is being built or waited for, the one thread that acts for this process.
@@ -41,21 +38,22 @@ class Claim:
     def __init__(self, value: Any, fill: Callable[[Any], Any]) -> None:
         self.hit = value is not MISSING
         self.artifact = value if self.hit else None
-        self.fill = (lambda _: value) if self.hit else fill
+        self.fill: Callable[[Any], Any] = (lambda _: value) if self.hit else fill
 
 
 class Turn:
     """One thread's place in the queue for a key. Without a `lease`, other processes are not consulted."""
 
-    def __init__(self, key: object, name: str, lease: Lease | None, wait: float, policy: Policy) -> None:
+    def __init__(self, key: object, name: str, lease: Lease | None, wait: float, since: float, policy: Policy) -> None:
+        """It waits until `wait` seconds after `since`, a time on the monotonic clock."""
         self.lease = lease
         self._key = key
         self._name = name
         self._wait_s = wait
         self._policy = policy
         self._thread = threading.current_thread()
-        self._deadline = time.monotonic() + wait
-        self._pause = _FIRST_PAUSE_S
+        self._deadline = since + wait
+        self._pause = lease.shortest_pause_s if lease else 0.0
         self._over = threading.Event()
 
     def __enter__(self) -> Self:

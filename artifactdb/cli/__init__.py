@@ -2,6 +2,7 @@
 
 import sys
 import warnings
+from collections.abc import Callable
 from typing import Annotated, Any, NoReturn
 
 import typer
@@ -29,15 +30,16 @@ _UsageError: Any = typer.BadParameter.__base__
 app = typer.Typer(
     add_completion=False, pretty_exceptions_enable=False, context_settings={"help_option_names": ["-h", "--help"]}
 )
-app.command(rich_help_panel="Use", context_settings={"allow_interspersed_args": False})(running.run)
-for _panel, _commands in {
+app.command("run", rich_help_panel="Use", context_settings={"allow_interspersed_args": False})(running.run)
+_PANELS: dict[str, list[Callable[..., None]]] = {
     "Use": [warming.warm],
     "Look": [listing.ls, showing.show, statistics.stats, explaining.explain, doctor.doctor],
     "Share": [bundling.export, bundling.import_, showing.extract, syncing.push, syncing.pull],
     "Maintain": [verifying.verify, cleaning.gc, cleaning.rm, upgrading.upgrade],
-}.items():
+}
+for _panel, _commands in _PANELS.items():
     for _command in _commands:
-        app.command(_command.__name__.rstrip("_"), rich_help_panel=_panel)(_command)  # type: ignore[type-var,attr-defined]
+        app.command(_command.__name__.rstrip("_"), rich_help_panel=_panel)(_command)
 
 
 @app.callback(invoke_without_command=True)

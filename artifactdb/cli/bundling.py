@@ -15,8 +15,9 @@ from artifactdb.cli.common import (
     existing_store,
     writable_store,
 )
+from artifactdb.mounts import mount_of
 from artifactdb.selections import select
-from artifactdb.settings import Mode
+from artifactdb.settings import Mode, Settings
 
 FileArgument = Annotated[str, typer.Argument(metavar="FILE", help="The bundle.")]
 
@@ -33,8 +34,10 @@ def export(
 ) -> None:
     """Write entries to a bundle: one compact file to ship."""
     selection = select(namespace=namespace, name=name, arch=arch, used_within=used_within, portable=True)
-    # Not read-only, because only a connection that takes part in locking keeps its view while others write.
-    with existing_store(path, Mode.FROZEN) as store, output.progress_bar("Exporting") as progress:
+    # Only a connection that takes part in locking keeps its view while others write, and a read-only one may not.
+    named = Settings.resolve(path).path
+    mode = Mode.READ_ONLY if named and mount_of(named).is_network else Mode.FROZEN
+    with existing_store(path, mode) as store, output.progress_bar("Exporting") as progress:
         done = store.export(file, selection, overwrite=force, progress=progress)
     output.report_transfer("Exported", f"to {file}", done, as_json)
 

@@ -100,7 +100,7 @@ def _store(settings: Settings) -> Iterator[Check]:
             return
         totals = store.stats(Selection())
         yield Check("entries", f"{totals.entries:,}, in {output.size(totals.file_bytes)}")
-        builders, me = store.query(reports.builders, []), Process.current()
+        builders, me = store.listed(reports.builders), Process.current()
     live = [builder for builder in builders if builder.process.is_alive(seen_from=me) is not False]
     for builder in live:
         who, since = builder.process, output.age(datetime.fromisoformat(builder.taken_at))

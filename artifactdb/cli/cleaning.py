@@ -51,7 +51,7 @@ def gc(
     if scope != Selection() and limit is None and not cutoff:
         raise SettingError("gc needs --max-size or --unused-for with a filter. To remove all that it matches, use rm.")
     with existing_store(path, Mode.READ_ONLY if dry_run else Mode.NORMAL) as store:
-        uses = store.query(lambda sql: reports.by_last_use(sql, scope), [])
+        uses = store.listed(lambda sql: reports.by_last_use(sql, scope))
         # The limit is on the file, where rows and half-empty pages count too.
         allowed = (limit or store.max_size) / store.bytes_per_stored_byte()
         excess, doomed = sum(use.stored_bytes for use in uses) - allowed, []
@@ -85,10 +85,10 @@ def rm(
     if everything != (selection == Selection()):
         raise SettingError("rm takes either ids and filters such as --namespace, or --all.")
     with existing_store(path, Mode.READ_ONLY if dry_run else Mode.NORMAL) as store:
-        known = store.query(lambda sql: reports.ids(sql, Selection(ids=selection.ids)), []) if ids else []
+        known = store.listed(lambda sql: reports.ids(sql, Selection(ids=selection.ids))) if ids else []
         if unknown := sorted({*selection.ids} - {*known}):
             raise SettingError(f"{store.database.path} has no entry {unknown[0]}, so nothing was removed.")
-        doomed = store.query(lambda sql: reports.by_last_use(sql, selection), [])
+        doomed = store.listed(lambda sql: reports.by_last_use(sql, selection))
         _remove(store, doomed, "removed", dry_run, yes or bool(ids), as_json)
 
 

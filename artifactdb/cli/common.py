@@ -6,13 +6,6 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from artifactdb.cli.output import counted as counted
-from artifactdb.cli.output import print_json as print_json
-from artifactdb.cli.output import print_table as print_table
-from artifactdb.cli.output import printable as printable
-from artifactdb.cli.output import progress_bar as progress_bar
-from artifactdb.cli.output import report_transfer as report_transfer
-from artifactdb.cli.output import say as say
 from artifactdb.errors import SettingError
 from artifactdb.settings import Mode, Settings
 from artifactdb.trouble import Policy

@@ -24,7 +24,7 @@ def explain(
 
     selection = select(namespace=namespace, name=name)
     with existing_store(path) as store:
-        misses = store.query(lambda sql: history.recent_misses(sql, selection), [])
+        misses = store.listed(lambda sql: history.recent_misses(sql, selection))
     if as_json:
         output.print_json([asdict(miss) | {"differences": json.loads(miss.differences)} for miss in misses[-limit:]])
         return

@@ -55,7 +55,7 @@ def ls(
         namespace=namespace, name=name, kind=kind, arch=arch, used_within=used_within, unused_for=unused_for
     )
     with existing_store(path) as store:
-        ids = store.query(lambda sql: reports.ids(sql, selection, sort, limit), [])
+        ids = store.listed(lambda sql: reports.ids(sql, selection, sort, limit))
         if as_json:
             output.print_json_array(entries(store, ids))
         elif ids:
@@ -69,7 +69,7 @@ def entries(store: "LocalRepository", ids: Sequence[int]) -> Iterator[Entry]:
     from artifactdb.repository import reports
 
     for start in range(0, len(ids), _BATCH):
-        yield from store.query(partial(reports.entries_by_id, wanted=ids[start : start + _BATCH]), [])
+        yield from store.listed(partial(reports.entries_by_id, wanted=ids[start : start + _BATCH]))
 
 
 def print_entries(store: "LocalRepository", ids: Sequence[int]) -> None:

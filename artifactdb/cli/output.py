@@ -2,10 +2,8 @@
 
 import dataclasses
 import json
-import sys
 import time
-from collections.abc import Iterable, Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Iterable, Sequence
 from datetime import datetime
 from typing import Any
 
@@ -13,12 +11,11 @@ import typer
 from rich.cells import cell_len, set_cell_size
 from rich.console import Console
 from rich.padding import Padding
-from rich.progress import BarColumn, MofNCompleteColumn, TextColumn, TimeRemainingColumn
-from rich.progress import Progress as ProgressDisplay
 from rich.table import Table
 from rich.text import Text
 
-from artifactdb.records import Progress, Transfer
+from artifactdb.progress import progress_bar as progress_bar
+from artifactdb.records import Transfer
 
 _GAP = "  "
 _NARROWEST = 12
@@ -61,7 +58,7 @@ def print_table(headings: Sequence[str], rows: Iterable[Sequence[object]], *, ri
         widths[widths.index(max(widths))] -= 1
 
     def laid_out(cells: Sequence[str]) -> str:
-        fitted = (_fit(*cell, name in right) for *cell, name in zip(cells, widths, headings, strict=True))
+        fitted = map(_fit, cells, widths, (heading in right for heading in headings))
         return _GAP.join(fitted).rstrip()
 
     console.print(Text(laid_out(headings), "bold"), soft_wrap=True)
@@ -82,16 +79,6 @@ def print_fields(fields: Iterable[tuple[str, object]], styles: Iterable[str] = (
     for label, value in pairs:
         grid.add_row(Text(label), Text(value, next(styles, "")))
     console.print(grid)
-
-
-@contextmanager
-def progress_bar(label: str) -> Iterator[Progress]:
-    """A callback that draws a bar on a terminal, and nothing anywhere else."""
-    columns = (TextColumn(label), BarColumn(), MofNCompleteColumn(), TimeRemainingColumn())
-    hidden = not sys.stderr.isatty()
-    with ProgressDisplay(*columns, console=Console(stderr=True), transient=True, disable=hidden) as bar:
-        task = bar.add_task(label, total=None)
-        yield lambda done, total: bar.update(task, completed=done, total=total)
 
 
 def report_transfer(verb: str, place: str, done: Transfer, as_json: bool) -> None:

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import asdict
+from functools import partial
 
 from artifactdb.cli import output
 from artifactdb.cli.common import ArchOption, JsonOption, NamespaceOption, PathOption, existing_store
@@ -28,10 +29,10 @@ def stats(
     with existing_store(path) as store:
         totals = store.stats(selection)
         compiles = store.query(lambda sql: reports.compiles(sql, selection), 0)
-        charts = store.query(
-            lambda sql: {name: reports.largest_groups(sql, selection, *by, _BARS) for name, by in _CHARTS.items()},
-            {name: [] for name in _CHARTS},
-        )
+        charts = {
+            name: store.listed(partial(reports.largest_groups, selection, column, measure, _BARS))
+            for name, (column, measure) in _CHARTS.items()
+        }
     hit_rate = totals.hits / (totals.hits + compiles) if totals.hits + compiles else None
     if as_json:
         groups = {

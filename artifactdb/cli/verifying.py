@@ -7,6 +7,8 @@ import typer
 
 from artifactdb.cli import output
 from artifactdb.cli.common import JsonOption, PathOption, existing
+from artifactdb.errors import UnwritableError
+from artifactdb.mounts import mount_of
 from artifactdb.settings import Mode, Settings
 
 
@@ -27,6 +29,8 @@ def verify(
         found = upkeep.verify(file, progress)
     is_damaged, outcome = bool(found.file or found.damaged), None
     if is_damaged and repair:
+        if not mount_of(file).locks_reach_other_hosts:
+            raise UnwritableError(f"{file} is damaged, but its mount has no safe locks. Repair a copy on a local disk.")
         with closing(store.database.reopened(writable=True)) as database, output.progress_bar("Repairing") as progress:
             if found.file:
                 aside, saved = upkeep.replace_file(database, found.sound, progress)

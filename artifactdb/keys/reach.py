@@ -168,7 +168,7 @@ class _Walk:
         while self._labels.setdefault(label, value) is not value:
             label += "'"
         layers = bytecode.layers(value)
-        if isinstance(layers[-1], FunctionType | type) or importable_name(value):
+        if isinstance(layers[-1], FunctionType | type) or any(map(importable_name, layers)):
             self._bind_code(label, layers, namespace, strict, aliased)
         elif strict or hasattr(type(value), "__cache_key__"):
             self.variables[label] = value
@@ -207,9 +207,10 @@ class _Walk:
                     self._include(home)
                     self.code[label + "@" * depth] = _identity(layer, home)
         # `DTYPE = cutlass.Float16` is a choice. `from cutlass import Float16` is not.
-        chosen = aliased and not label.endswith(f".{getattr(layers[0], '__name__', '')}")
-        if chosen and not self._is_own(_globals_of(layers[-1])) and importable_name(layers[0]):
-            self._bind_constant(label, layers[0], namespace)
+        if aliased and not self._is_own(_globals_of(layers[-1])):
+            named = next(filter(importable_name, layers), None)
+            if named and not label.endswith(f".{getattr(named, '__name__', '')}"):
+                self._bind_constant(label, named, namespace)
 
     def _bind_constant(self, label: str, value: Any, namespace: Namespace) -> bool:
         if isinstance(value, list | dict | set):
@@ -254,7 +255,17 @@ def _globals_of(value: Any) -> Namespace:
     if isinstance(value, FunctionType):
         return value.__globals__
     module = value if isinstance(value, ModuleType) else sys.modules.get(getattr(value, "__module__", ""))
-    return vars(module) if module else _NOWHERE
+    if module or not isinstance(value, type):
+        return vars(module) if module else _NOWHERE
+    # A class from `exec`, or from a file that was loaded by its path. Its methods know their globals.
+    methods = (bytecode.layers(member)[-1] for member in vars(value).values())
+    homes = (method.__globals__ for method in methods if isinstance(method, FunctionType))
+    return next((home for home in homes if home.get("__name__") == value.__module__), _unlisted(value.__module__))
+
+
+@functools.cache
+def _unlisted(module: str) -> Namespace:
+    return {"__name__": module}
 
 
 def _name_of(namespace: Namespace) -> str:

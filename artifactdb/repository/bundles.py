@@ -1,20 +1,23 @@
 """Bundles: stores in one self-contained file, with a rollback journal so that read-only folders can hold them."""
 
+import fcntl
+import glob
 import os
 import sqlite3
 import tempfile
 import time
 from collections.abc import Iterator
-from contextlib import closing, contextmanager
+from contextlib import closing, contextmanager, suppress
 from functools import partial
 from pathlib import Path
 
 import sqlalchemy as sa
 
-from artifactdb.errors import ArtifactTooLargeError, DamageError, SettingError, StoreError, UnwritableError
+from artifactdb.errors import ArtifactTooLargeError, DamageError, SettingError, UnwritableError
 from artifactdb.records import Progress, Selection, Transfer, timestamp
 from artifactdb.repository import files, migrate, revisions, rows, space, transfer
-from artifactdb.repository.database import Absent, Channel, Database
+from artifactdb.repository.channel import Channel, ChannelError
+from artifactdb.repository.database import Absent, Database
 from artifactdb.repository.transfer import Row
 
 
@@ -77,33 +80,12 @@ def copy_batch(source: sa.Connection, target: sa.Connection, batch: list[Row], *
     done = Transfer()
     for row in batch:
         try:
-            with _reading(source):
-                copied = transfer.copy(source, target, row, **changes)
+            copied = transfer.copy(source, target, row, **changes)
         except DamageError as error:
-            if error.topic:
-                raise
             done += Transfer(damaged=(f"entry {row['id']}: {error}",))
         else:
             done += Transfer(copied=1, stored_bytes=row["stored_bytes"]) if copied else Transfer(present=1)
     return done
-
-
-@contextmanager
-def _reading(source: sa.Connection) -> Iterator[None]:
-    """Keeps corruption in the source from being taken for corruption in the target, which would be set aside."""
-    try:
-        yield
-    except sa.exc.DBAPIError as error:
-        if error.orig and files.is_corruption(error.orig) and not _is_sound(source):
-            raise DamageError(f"The file that is being copied is damaged ({error.orig}).", "file") from None
-        raise
-
-
-def _is_sound(sql: sa.Connection) -> bool:
-    try:
-        return bool(sql.exec_driver_sql("PRAGMA quick_check(1)").scalar() == "ok")
-    except sa.exc.DBAPIError:
-        return False
 
 
 @contextmanager
@@ -127,30 +109,42 @@ def _at_current_revision(path: Path) -> Iterator[Database]:
 
 @contextmanager
 def _new_bundle(path: Path, overwrite: bool) -> Iterator[sa.Connection]:
-    partial_path = path.with_name(f".{path.name}.{os.urandom(4).hex()}.partial")
     channel = Channel()
     try:
-        path.parent.mkdir(parents=True, exist_ok=True)
-        with channel.lock, closing(channel):
-            channel.connection = files.connect(partial_path, "mode=rwc")
+        with _draft_of(path, overwrite) as draft, channel.lock, closing(channel):
+            # Nobody sees the file until it is whole, so it needs no locks, and no journal that survives a crash.
+            channel.connection = files.connect(draft, "mode=rw&nolock=1")
             files.initialise(channel.raw)
-            # Nobody sees the file until it is whole, so its journal need not survive a crash.
             channel.raw.executescript("PRAGMA journal_mode=MEMORY; PRAGMA synchronous=OFF")
-            migrate.upgrade(channel.sql, partial_path)
+            migrate.upgrade(channel.sql, draft)
             channel.raw.execute("BEGIN")
             yield channel.sql
             channel.raw.executescript("PRAGMA incremental_vacuum")  # This commits first.
-        with partial_path.open("rb") as file:
-            os.fsync(file.fileno())
-        if path.exists() and not overwrite:
-            raise _exists(path)
-        partial_path.replace(path)
-    except (OSError, sqlite3.Error) as error:
+    except (OSError, sqlite3.Error, ChannelError) as error:
         raise UnwritableError(f"{path} cannot be written ({getattr(error, 'strerror', None) or error}).") from error
-    except StoreError as error:
-        raise type(error)(f"{path} has not been written. {error}", error.topic) from error
+
+
+@contextmanager
+def _draft_of(path: Path, overwrite: bool) -> Iterator[Path]:
+    """A hidden file that takes the place of `path` once it is written."""
+    path.parent.mkdir(parents=True, exist_ok=True)
+    # A draft is locked for as long as its writer lives, so the others are what killed exports left.
+    for earlier in path.parent.glob(f".{glob.escape(path.name)}.*.draft"):
+        with suppress(OSError), earlier.open("r+b") as file:
+            fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
+            earlier.unlink()
+    draft = path.with_name(f".{path.name}.{os.urandom(4).hex()}.draft")
+    try:
+        with draft.open("xb") as file:
+            with suppress(OSError):  # This file system has no such locks.
+                fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
+            yield draft
+            os.fsync(file.fileno())
+            if path.exists() and not overwrite:
+                raise _exists(path)
+            draft.replace(path)
     finally:
-        partial_path.unlink(missing_ok=True)
+        draft.unlink(missing_ok=True)
 
 
 def _exists(path: Path) -> SettingError:

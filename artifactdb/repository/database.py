@@ -13,16 +13,15 @@ import time
 from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, TypeVar
+from typing import Any, TypeVar
 
 from artifactdb import locations
 from artifactdb.errors import BusyError, DamageError, NotAStoreError, StoreError, UnwritableError
-from artifactdb.forks import ForkLock, lazy_import
+from artifactdb.forks import lazy_import
+from artifactdb.mounts import mount_of
 from artifactdb.repository import files, revisions, wal
+from artifactdb.repository.channel import Channel as Channel
 from artifactdb.repository.files import State
-
-if TYPE_CHECKING:
-    import sqlalchemy
 
 T = TypeVar("T")
 
@@ -53,52 +52,6 @@ class Absent(Exception):
 class _Damaged(Exception):
     def __init__(self, inode: int, reason: object) -> None:
         self.inode, self.reason = inode, reason
-
-
-class Channel(ForkLock):
-    """One connection, used by one thread at a time.
-
-    A child that inherits an open connection loses commits or corrupts the file, whether it closes the
-    connection or leaves it alone. So it is closed before a fork, and each side opens its own later.
-    """
-
-    def __init__(self) -> None:
-        self.connection: sqlite3.Connection | None = None
-        self.inode = 0
-        # For a connection that cannot see changes, the state of the files when it was opened.
-        self.snapshot: object = None
-        self._sql: sqlalchemy.Connection | None = None
-        super().__init__()
-
-    @property
-    def raw(self) -> sqlite3.Connection:
-        assert self.connection is not None
-        return self.connection
-
-    @property
-    def sql(self) -> "sqlalchemy.Connection":
-        """The same connection, for SQLAlchemy. Transactions stay with `Database`."""
-        if self._sql is None:
-            sa = lazy_import("sqlalchemy")
-            engine = sa.create_engine(
-                "sqlite://", creator=lambda: self.raw, poolclass=sa.NullPool, pool_reset_on_return=None
-            )
-            # Connecting rolls back, so this must not happen inside a transaction.
-            self._sql = engine.connect()
-            self._sql.begin()
-        return self._sql
-
-    def close(self) -> None:
-        with self.lock:
-            connection, sql = self.connection, self._sql
-            self.connection = self._sql = self.snapshot = None
-            if sql is not None:
-                with suppress(Exception):  # Rolling back fails if the disk has.
-                    sql.close()
-            if connection is not None:
-                connection.close()
-
-    before_fork = close
 
 
 class Database:
@@ -258,7 +211,7 @@ class Database:
         try:
             return attempt()
         except BaseException as raised:
-            error = getattr(raised, "orig", None) or raised  # SQLAlchemy wraps the driver's errors.
+            error = channel.unwrap(raised)
             if channel.connection and (files.error_code(error) in _BUSY or isinstance(error, DamageError)):
                 channel.connection.rollback()
             else:
@@ -338,7 +291,9 @@ class Database:
             if channel.connection is None:
                 # Even a read-only connection makes side files. With an empty log, it needs none.
                 state = self._file_state()
-                quiet = not files.size_of(self.path, "-wal") and not files.size_of(self.path, "-journal")
+                # On a network mount the log is ignored: other hosts may truncate its index under our mapping.
+                has_log = files.size_of(self.path, "-wal") and not mount_of(self.path).is_network
+                quiet = not has_log and not files.size_of(self.path, "-journal")
                 self._open(channel, "immutable=1" if quiet else "mode=ro")
                 channel.snapshot = state if quiet else None
         revision = revisions.revision_of(channel.raw, self.path)

@@ -151,6 +151,8 @@ def error_code(error: BaseException) -> int:
 
 
 def is_corruption(error: BaseException) -> bool:
+    if isinstance(error, UnicodeDecodeError):  # SQLite's message quotes the damaged part of the schema.
+        return error.object.startswith(b"malformed database schema")
     # SQLite reports a file whose header names an impossible format as a plain error.
     unsupported = isinstance(error, sqlite3.Error) and "unsupported file format" in str(error)
     return unsupported or error_code(error) in (sqlite3.SQLITE_CORRUPT, sqlite3.SQLITE_NOTADB)

@@ -44,8 +44,11 @@ class Readable:
         except Absent:
             return absent
 
+    def listed(self, work: Callable[["sqlalchemy.Connection"], list[T]]) -> list[T]:
+        return self.query(work, list[T]())
+
     def neighbours(self, address: Address, name: str) -> list[Neighbour]:
-        return self.query(lambda sql: history.neighbours(sql, address, name), [])
+        return self.listed(lambda sql: history.neighbours(sql, address, name))
 
     def removal(self, address: Address, arch: str | None) -> Removal | None:
         return self.query(lambda sql: history.removal(sql, address, arch), None)

@@ -17,7 +17,8 @@ from artifactdb.errors import ArtifactDBError, StoreError
 from artifactdb.processes import Process
 from artifactdb.records import timestamp
 from artifactdb.repository import wal
-from artifactdb.repository.database import Absent, Channel, Database
+from artifactdb.repository.channel import Channel
+from artifactdb.repository.database import Absent, Database
 from artifactdb.repository.schema import leases
 
 BEAT_S = 1.0
@@ -43,6 +44,7 @@ class Holder:
 class LocalLease:
     """One process's attempt to be the builder of one slot."""
 
+    shortest_pause_s = 0.002
     longest_pause_s = 0.05
 
     def __init__(self, database: Database, slot: str, name: str) -> None:

@@ -11,7 +11,8 @@ from artifactdb.errors import ArtifactTooLargeError, StoreError
 from artifactdb.forks import Deferred
 from artifactdb.records import Address, Entry, Lease, Miss, Progress, Recipe, Selection, Stats, Transfer
 from artifactdb.repository import files
-from artifactdb.repository.database import Absent, Channel, Database
+from artifactdb.repository.channel import Channel
+from artifactdb.repository.database import Absent, Database
 from artifactdb.repository.layers import Readable, Serves
 from artifactdb.repository.lookup import Found
 from artifactdb.repository.packing import Publication
@@ -126,7 +127,7 @@ class LocalRepository(Readable):
 
     def entries(self, selection: Selection) -> list[Entry]:
         self._usage.flush()
-        return self.query(lambda sql: rows.entries(sql, selection), [])
+        return self.listed(lambda sql: rows.entries(sql, selection))
 
     def stats(self, selection: Selection) -> Stats:
         self._usage.flush()
@@ -143,7 +144,7 @@ class LocalRepository(Readable):
             return 1.0
 
     def all_recipes(self) -> list[Recipe]:
-        return self.query(recipes.listed, [])
+        return self.listed(recipes.listed)
 
     def export(
         self,

@@ -70,7 +70,7 @@ def compiles(sql: sa.Connection, selection: Selection) -> int:
 
 
 def largest_groups(
-    sql: sa.Connection, selection: Selection, column: str, measure: str, limit: int
+    selection: Selection, column: str, measure: str, limit: int, sql: sa.Connection
 ) -> list[tuple[str | None, Stats]]:
     """Totals for each value of `column`, for the values with the greatest sum of `measure`."""
     query = sa.select(_c[column], *rows.SUMS).where(rows.selected(selection)).group_by(_c[column])

@@ -5,7 +5,8 @@ import sqlite3
 import sqlalchemy as sa
 
 from artifactdb.repository import rows
-from artifactdb.repository.database import Channel, Database
+from artifactdb.repository.channel import Channel
+from artifactdb.repository.database import Database
 from artifactdb.repository.schema import artifacts, recipes
 
 # Eviction frees a tenth of the limit, up to this much, so that the next puts need none.

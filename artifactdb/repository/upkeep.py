@@ -11,7 +11,8 @@ from artifactdb.errors import DamageError
 from artifactdb.processes import Process
 from artifactdb.records import Progress, Selection
 from artifactdb.repository import bundles, files, reports, rows, space, transfer
-from artifactdb.repository.database import Absent, Channel, Database
+from artifactdb.repository.channel import Channel
+from artifactdb.repository.database import Absent, Database
 from artifactdb.repository.schema import leases
 
 _BATCH = 200
@@ -46,10 +47,11 @@ def verify(path: Path, progress: Progress) -> Findings:
     with closing(Database(path, writable=False)) as store, suppress(Absent):
         try:
             findings.file = store.read(_file_problems, sqlalchemy=True)
+        except DamageError:
+            findings.file = ["SQLite cannot read all of it"]
+        ids = []
+        with suppress(DamageError):  # The entries on other pages are still worth saving.
             ids = store.read(lambda channel: reports.ids(channel.sql, Selection()), sqlalchemy=True)
-        except DamageError as error:
-            findings.file.append(str(error))
-            return findings
         for start in range(0, len(ids), _BATCH):
             for row_id, verdict in check_all(ids[start : start + _BATCH]).items():
                 if verdict:
@@ -103,11 +105,6 @@ def _sweep(channel: Channel) -> None:
 
 
 def _file_problems(channel: Channel) -> list[str]:
-    try:
-        answers = channel.raw.execute(f"PRAGMA integrity_check({_MAX_FILE_PROBLEMS})").fetchall()
-    except sqlite3.DatabaseError as error:
-        if not files.is_corruption(error):
-            raise
-        return [str(error)]  # The entries on other pages may still be worth saving.
+    answers = channel.raw.execute(f"PRAGMA integrity_check({_MAX_FILE_PROBLEMS})").fetchall()
     lines = [line for (answer,) in answers for line in answer.splitlines()]
     return [line for line in lines if line != "ok" and not line.startswith("***")]

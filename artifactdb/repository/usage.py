@@ -10,7 +10,8 @@ from contextlib import suppress
 
 from artifactdb.errors import ArtifactDBError, BusyError
 from artifactdb.records import timestamp
-from artifactdb.repository.database import Absent, Channel, Database
+from artifactdb.repository.channel import Channel
+from artifactdb.repository.database import Absent, Database
 
 _BATCH_S = 1.0
 # Counters are not worth holding up an exit for.

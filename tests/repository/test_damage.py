@@ -66,7 +66,7 @@ def test_racing_writers_never_mix_their_parts(path):
         def rank(number):
             store, seen = artifactdb.Store(sys.argv[1], strict=True), set()
             for attempt in range(60):
-                store.put("key", artifactdb.Files({name: b"%d %d" % (number, attempt) + name.encode() for name in "abc"}))
+                store.put("key", artifactdb.Files({part: f"{number} {attempt} {part}".encode() for part in "abc"}))
                 seen.add(len({data[:-1] for data in store.get("key").contents.values()}))
             return seen
 

@@ -24,7 +24,7 @@ def edited(**changes):
     return json.dumps(manifest)
 
 
-@given(st.dictionaries(st.from_regex(r"[a-z]{1,5}\.o", fullmatch=True), st.binary(max_size=100)))
+@given(st.dictionaries(st.sampled_from(["a.o", "b.so", "c"]), st.binary(max_size=100)))
 def test_parts_come_back_as_they_were(parts):
     packed = pack(Export(parts))
     package = Package(packed.manifest, packed.blobs.get)

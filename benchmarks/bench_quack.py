@@ -1,0 +1,114 @@
+"""Hits, misses, calls and bytes, beside QuACK's `jit_cache`, on QuACK's own kernels."""
+
+import tempfile
+import time
+import timeit
+from pathlib import Path
+from statistics import median
+from typing import Any
+
+from benchmarks import chart, quack_kernels
+from benchmarks.harness import disk_usage, in_fresh_process, print_table, verdict
+
+SIDES = ("quack", "artifactdb")
+VARIANTS = {"softmax": 24, "rmsnorm": 24, "gemm": 12}
+ROUNDS = 7
+KERNELS_FOR_BYTES = 200
+
+
+def first_calls(side: str, counts: dict[str, int]) -> dict[str, list[float]]:
+    """The seconds that each variant's first call takes in this process: a miss or a disk hit."""
+    times: dict[str, list[float]] = {}
+    for name, count in counts.items():
+        function, calls = quack_kernels.function(name, side), [quack_kernels.arguments(name, n) for n in range(count)]
+        for arguments in calls:
+            started = time.perf_counter()
+            function(*arguments)
+            times.setdefault(name, []).append(time.perf_counter() - started)
+    return times
+
+
+def hits(side: str) -> dict[str, Any]:
+    disk, memory = first_calls(side, VARIANTS), {}
+    for name in VARIANTS:
+        # Built anew, as a caller would: equal to the cached arguments, but not the same objects.
+        names = {"f": quack_kernels.function(name, side), "arguments": quack_kernels.arguments(name, 0)}
+        for _ in range(2):
+            names["f"](*quack_kernels.arguments(name, 0))
+        memory[name] = min(timeit.repeat("f(*arguments)", globals=names, number=20_000, repeat=9)) / 20_000
+    return {"disk": disk, "memory": memory}
+
+
+def call_overhead() -> list[float]:
+    """The seconds for a call of the exported function alone, and of what a hit returns, on a kernel for the CPU."""
+    import numpy as np
+    import tvm_ffi
+
+    from examples.demo_kernels import scale_on_cpu
+
+    kernel, x = scale_on_cpu(8), tvm_ffi.from_dlpack(np.zeros(8, np.float32))
+    names = {"kernel": kernel, "bare": kernel.__closure__[0].cell_contents, "x": x}
+    rounds = [
+        [timeit.timeit(f"{f}(x, x, 2.0)", globals=names, number=50_000) for f in ("bare", "kernel")] for _ in range(15)
+    ]
+    return [min(times) / 50_000 for times in zip(*rounds, strict=True)]
+
+
+def main() -> None:
+    with tempfile.TemporaryDirectory() as scratch:
+        folders = {side: Path(scratch, side) for side in SIDES}
+        variables = quack_kernels.ENVIRONMENT | {"QUACK_CACHE_DIR": folders["quack"]}
+        variables["ARTIFACTDB_PATH"] = folders["artifactdb"] / "store.db"
+        misses = {side: in_fresh_process(first_calls, side, VARIANTS, **variables) for side in SIDES}
+        runs: dict[str, list[Any]] = {side: [] for side in SIDES}
+        for _ in range(ROUNDS):
+            for side in SIDES:
+                runs[side].append(in_fresh_process(hits, side, **variables))
+        more = {"softmax": KERNELS_FOR_BYTES - VARIANTS["rmsnorm"] - VARIANTS["gemm"]}
+        for side in SIDES:
+            in_fresh_process(first_calls, side, more, **variables)
+        files, sizes = zip(*(disk_usage(folders[side]) for side in SIDES), strict=True)
+        bare, wrapped = in_fresh_process(call_overhead, **variables)
+
+    rows, disk = [], {}
+    for name in VARIANTS:
+        theirs, ours = disk[name] = [median(t for run in runs[side] for t in run["disk"][name]) for side in SIDES]
+        target = 6 if name == "gemm" else 7
+        rows.append([f"Disk hit, {name} (speed)", *_micro(theirs, ours), *verdict(theirs / ours, at_least=target)])
+    for name in VARIANTS:
+        theirs, ours = (median(run["memory"][name] for run in runs[side]) for side in SIDES)
+        cells = [f"{theirs * 1e9:.0f} ns", f"{ours * 1e9:.0f} ns"]
+        rows.append(
+            [f"Memory hit, {name} (speed)", *cells, *verdict(theirs / ours, at_least=0.9 if name == "gemm" else 1)]
+        )
+    for name in VARIANTS:
+        theirs, ours = (median(misses[side][name]) for side in SIDES)
+        rows.append([f"Miss, {name} (time)", *_milli(theirs, ours), *verdict(ours / theirs, at_most=1.15)])
+    cells = [
+        f"{size / 1e6:.1f} MB in {count} file{'s' * (count > 1)}" for count, size in zip(files, sizes, strict=True)
+    ]
+    rows.append([f"{KERNELS_FOR_BYTES} kernels (bytes)", *cells, *verdict(sizes[1] / sizes[0], at_most=0.5)])
+    for label, times in (("hit", runs), ("miss", {side: [{"disk": misses[side]}] for side in SIDES})):
+        theirs, ours = (median(run["disk"]["softmax"][0] for run in times[side]) for side in SIDES)
+        rows.append([f"A process's first {label} (time)", *_milli(theirs, ours), f"{ours / theirs:.2f}", "none", ""])
+    print_table(["Measure", "QuACK", "artifactdb", "Ratio", "Target", ""], rows)
+    print_table(
+        ["Measure", "Bare function", "From a hit", "Extra µs", "Target", ""],
+        [
+            [
+                "Calling a kernel",
+                f"{bare * 1e9:.0f} ns",
+                f"{wrapped * 1e9:.0f} ns",
+                *verdict((wrapped - bare) * 1e6, at_most=0.2),
+            ]
+        ],
+    )
+    chart.draw(disk)
+
+
+def _micro(*seconds: float) -> list[str]:
+    return [f"{each * 1e6:,.0f} µs" for each in seconds]
+
+
+def _milli(*seconds: float) -> list[str]:
+    return [f"{each * 1e3:,.0f} ms" for each in seconds]
