@@ -1,12 +1,11 @@
-"""QuACK's kernels, behind its own cache or ours. Import this only in a process that has `ENVIRONMENT`."""
+"""QuACK's kernels, behind its own cache or ours. Call these only in a process that has `ENVIRONMENT`."""
 
+import importlib
 import inspect
-import sys
 from collections.abc import Callable
 from typing import Any
 
 ENVIRONMENT = {"CUTE_DSL_ARCH": "sm_90a", "QUACK_ARCH": "90"}
-NAMES = ("softmax", "rmsnorm", "gemm")
 
 
 def function(name: str, side: str) -> Callable[..., Any]:
@@ -17,8 +16,8 @@ def function(name: str, side: str) -> Callable[..., Any]:
 
     theirs = {
         "softmax": Softmax.compile,
-        "rmsnorm": sys.modules["quack.rmsnorm"]._compile_rmsnorm_fwd,
-        "gemm": sys.modules["quack.gemm"]._compile_gemm,
+        "rmsnorm": importlib.import_module("quack.rmsnorm")._compile_rmsnorm_fwd,
+        "gemm": importlib.import_module("quack.gemm")._compile_gemm,
     }[name]
     if side == "artifactdb":
         return artifactdb.cached(theirs.__wrapped__)

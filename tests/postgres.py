@@ -79,6 +79,15 @@ class _Daemon:
     def log(self):
         return (self.folder / "log").read_text()
 
+    @property
+    def cpu_seconds(self):
+        """What its processes have used so far, also those that have ended."""
+        ticks = 0
+        for pid in (*self._children(), self.process.pid):
+            with suppress(OSError):
+                ticks += sum(map(int, Path(f"/proc/{pid}/stat").read_text().rpartition(")")[2].split()[11:15]))
+        return ticks / os.sysconf("SC_CLK_TCK")
+
     def give(self, path):
         """Make a file the server's own."""
         os.chown(path, self._owner.pw_uid, self._owner.pw_gid)
@@ -93,6 +102,9 @@ class _Daemon:
     def close(self):
         self.stop()
         shutil.rmtree(self.folder, ignore_errors=True)
+
+    def _children(self):
+        return map(int, subprocess.run(["pgrep", "-P", str(self.process.pid)], capture_output=True).stdout.split())
 
     def _spawn(self, *words):
         with (self.folder / "log").open("a") as log:
@@ -165,10 +177,9 @@ class Postgres(_Daemon):
 
     def _signal_all(self, number):
         self.process.send_signal(number)
-        children = subprocess.run(["pgrep", "-P", str(self.process.pid)], capture_output=True).stdout.split()
-        for pid in children:
+        for pid in self._children():
             with suppress(ProcessLookupError):
-                os.kill(int(pid), number)
+                os.kill(pid, number)
 
 
 class PgBouncer(_Daemon):

@@ -2,7 +2,6 @@
 
 import sys
 import warnings
-from collections.abc import Callable
 from typing import Annotated, Any, NoReturn
 
 import typer
@@ -31,15 +30,21 @@ app = typer.Typer(
     add_completion=False, pretty_exceptions_enable=False, context_settings={"help_option_names": ["-h", "--help"]}
 )
 app.command("run", rich_help_panel="Use", context_settings={"allow_interspersed_args": False})(running.run)
-_PANELS: dict[str, list[Callable[..., None]]] = {
-    "Use": [warming.warm],
-    "Look": [listing.ls, showing.show, statistics.stats, explaining.explain, doctor.doctor],
-    "Share": [bundling.export, bundling.import_, showing.extract, syncing.push, syncing.pull],
-    "Maintain": [verifying.verify, cleaning.gc, cleaning.rm, upgrading.upgrade],
-}
-for _panel, _commands in _PANELS.items():
-    for _command in _commands:
-        app.command(_command.__name__.rstrip("_"), rich_help_panel=_panel)(_command)
+app.command("warm", rich_help_panel="Use")(warming.warm)
+app.command("ls", rich_help_panel="Look")(listing.ls)
+app.command("show", rich_help_panel="Look")(showing.show)
+app.command("stats", rich_help_panel="Look")(statistics.stats)
+app.command("explain", rich_help_panel="Look")(explaining.explain)
+app.command("doctor", rich_help_panel="Look")(doctor.doctor)
+app.command("export", rich_help_panel="Share")(bundling.export)
+app.command("import", rich_help_panel="Share")(bundling.import_)
+app.command("extract", rich_help_panel="Share")(showing.extract)
+app.command("push", rich_help_panel="Share")(syncing.push)
+app.command("pull", rich_help_panel="Share")(syncing.pull)
+app.command("verify", rich_help_panel="Maintain")(verifying.verify)
+app.command("gc", rich_help_panel="Maintain")(cleaning.gc)
+app.command("rm", rich_help_panel="Maintain")(cleaning.rm)
+app.command("upgrade", rich_help_panel="Maintain")(upgrading.upgrade)
 
 
 @app.callback(invoke_without_command=True)

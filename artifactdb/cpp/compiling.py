@@ -29,7 +29,9 @@ from artifactdb.trouble import log
 
 _LANGUAGE = ["-std=c++20", "-O2"]
 # `-z now` makes a missing symbol an error at load, and not a crash at the first call.
-_LINKING = ["-shared", "-Wl,-z,now,-z,noexecstack,--gc-sections"]
+# Fewer segments mean fewer mappings to set up at each load.
+_LINKING = ["-shared", "-Wl,-z,now,-z,noexecstack,-z,noseparate-code,--gc-sections"]
+_KEEPS_SYMBOLS = re.compile(r"-[gG](?!en)|--debug|--device-debug|-lineinfo|-fsanitize")
 # A static in an inline function is otherwise shared by all of a process's libraries, also after its header is edited.
 _EXPORTS = "{ global: __tvm_ffi_*; local: *; };"
 # tvm-ffi aborts the process if a global function is registered twice, as it is when an edited module is loaded.
@@ -168,12 +170,12 @@ class Workshop:
 
     def _linker_flags(self) -> Iterator[str]:
         yield from _LINKING
+        if not any(_KEEPS_SYMBOLS.match(word) for word in self._plan.flag_texts()):
+            yield "-s"
         yield from (f"-Wl,--wrap={name}" for name in _REGISTRATIONS)
         if not any("version-script" in flag.text for flag in self._plan.ldflags):
             yield "-Wl,--version-script=exports.map"
-        for flag in self._plan.ldflags:
-            # A shared library with no soname is loaded by the path that it was linked by.
-            yield from flag.words(flag.folder if flag.folder and flag.file else self._link_to(flag.folder))
+        yield from self._words(self._plan.ldflags)
         yield from ("-Wl,--as-needed", f"-L{self._tvm_ffi}/lib", "-ltvm_ffi")
         if self._torch:
             yield f"-L{self._torch}/lib"
@@ -192,8 +194,7 @@ class Workshop:
             yield from ("nvcc_host_compiler", "env")
         if plan.with_torch:
             yield from ("torch", "torch_cxx11_abi")
-        words = [*self._cxx, *(flag.text for flag in (*plan.cflags, *plan.cuda_cflags, *plan.ldflags))]
-        if any(re.search(r"-m(arch|cpu)=native", word) for word in words):
+        if any(re.search(r"-m(arch|cpu)=native", word) for word in (*self._cxx, *plan.flag_texts())):
             yield "cpu_features"
 
     def _cuda_version(self) -> str | None:

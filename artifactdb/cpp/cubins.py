@@ -1,6 +1,7 @@
 """Cubins: which GPU one is for, what identifies its code, and how it gets into a library."""
 
 import hashlib
+import re
 import struct
 
 from artifactdb import elf
@@ -10,6 +11,7 @@ _EM_CUDA = 190
 # The ABI version, the machine and the flags.
 _HEADER = struct.Struct("<8xB9xH28xI")
 _SHT_NOBITS = 8
+_HOLDS_PATHS = re.compile(r"(\.nv\.merc)?(\.rela?)?\.(nv_)?debug_|\.note\.nv\.tkinfo")
 
 
 def image(cubin: bytes) -> Image | None:
@@ -24,7 +26,7 @@ def code_digest(cubin: bytes) -> str:
     """A digest of all but the debug information and tool notes, which hold the paths of the source and the compiler."""
     digest = hashlib.sha256(_HEADER.pack(*_HEADER.unpack_from(cubin)))
     for section in elf.Elf(cubin).sections:
-        if not any(kind in section.name.partition(".text.")[0] for kind in ("debug_", ".note.nv.tkinfo")):
+        if not _HOLDS_PATHS.match(section.name):
             digest.update(f"{section.name} {section.size}\0".encode())
             digest.update(b"" if section.type == _SHT_NOBITS else cubin[section.offset : section.offset + section.size])
     return digest.hexdigest()

@@ -13,7 +13,8 @@ Words = StrPath | Iterable[StrPath] | None
 
 _TAKES_FOLDER = re.compile(r"(-I|-L|-isystem|-iquote|-idirafter|--include-path|--system-include|--library-path)=?(.*)")
 _TAKES_FILE = re.compile(r"(-include|-imacros|--pre-include)(?:=(.*))?")
-_LINKED_FILE = re.compile(r"[^-].*\.(a|o|so(\.\d+)*)")
+_LINKED_FILE = re.compile(r"[^-].*\.[ao]")
+_SHARED_LIBRARY = re.compile(r"[^-].*\.so(\.\d+)*")
 _SHORT_FORMS = {
     "--include-path": "-I",
     "--system-include": "-isystem",
@@ -36,6 +37,8 @@ class Flag:
         """For a command, in which `folder` stands for its own."""
         if self.folder is None:
             return [self.text]
+        if self.text in ("-I", "-L"):  # In one word, which can follow -Xcompiler or -Xlinker.
+            return [self.text + folder]
         return [*filter(None, [self.text]), os.path.join(folder, self.file) if self.file else folder]
 
     def __str__(self) -> str:
@@ -99,6 +102,8 @@ def _flags(argument: str, words: Iterator[str]) -> Iterator[Flag]:
                 yield from (Flag(name), Flag(path))
         elif _LINKED_FILE.fullmatch(word) and os.path.isfile(_absolute(word)):
             yield Flag("", *os.path.split(_absolute(word)))
+        elif _SHARED_LIBRARY.fullmatch(word) and os.path.isfile(_absolute(word)):
+            yield Flag(_absolute(word))  # It may be loaded by this path, which therefore stays in the key.
         elif word in ("-D", "-U", "-l"):
             yield Flag(word + next(words, ""))
         else:

@@ -60,5 +60,5 @@ def _folders_in(variable: str) -> list[str]:
 
 
 def _copies(name: str, folders: list[str]) -> list[tuple[int, str]]:
-    paths = [name] if os.path.isabs(name) else [f"{folder}/{name}" for folder in folders]
-    return [(index, path) for index, path in enumerate(paths) if os.path.isfile(path)]
+    paths = [name] if name.startswith("/") else [f"{folder}/{name}" for folder in folders]
+    return [(index, path) for index, path in enumerate(paths) if os.access(path, os.F_OK)]

@@ -71,6 +71,9 @@ class Plan:
         }
         return {name: part for name, part in parts.items() if part}
 
+    def flag_texts(self) -> list[str]:
+        return [flag.text for flag in (*self.cflags, *self.cuda_cflags, *self.ldflags)]
+
     def header_folders(self) -> list[str]:
         """The folders that the user's headers can come from. Their order names them in a key."""
         flags = (*self.include_paths, *self.cflags, *self.cuda_cflags)

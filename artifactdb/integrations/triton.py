@@ -4,7 +4,7 @@ import functools
 import hashlib
 import os
 import sys
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -13,11 +13,9 @@ from triton.compiler import compiler
 from triton.runtime import cache
 
 from artifactdb import Files, Store
-from artifactdb.integrations import activation, hooks, inductor, lookups, scratch
+from artifactdb.integrations import activation, hooks, inductor, lookups, scratch, triton_hits
 from artifactdb.integrations.files import StoredFiles, as_bytes
 
-# Nine tenths of a kernel's bytes are its IR, which a launch does not need.
-_IR_SUFFIXES = (".source", ".ttir", ".ttgir", ".glir", ".llir", ".ptx", ".amdgcn")
 _SHOWN_OPTIONS = ("num_warps", "num_stages", "num_ctas")
 
 
@@ -47,12 +45,19 @@ class CacheManager(StoredFiles, cache.CacheManager):  # type: ignore[misc]
         self._members: dict[str, bytes] = {}
 
     def get_group(self, filename: str) -> Mapping[str, str] | None:
-        lookup = lookups.look_up(*self._address(filename, sys._getframe(1).f_locals))
+        caller = sys._getframe(1)
+        in_compile = caller.f_globals is vars(compiler)
+        lookup = lookups.look_up(*self._address(filename, caller.f_locals if in_compile else {}))
         if lookup.artifact is None:
             self._fill_group = lookup.fill
             return None
-        group = _Group(lookup.artifact.contents, self._write)
-        return dict(group) if knobs.compilation.listener else group
+        group = triton_hits.Group(lookup.artifact.contents, self._write)
+        if not in_compile or knobs.compilation.listener:
+            return dict(group)
+        essentials = triton_hits.Essentials(group)
+        if _inductors_folder():
+            essentials.write()
+        return essentials
 
     def put(self, data: object, filename: str, binary: bool = True) -> str:
         if self._fill_group is None:
@@ -74,9 +79,7 @@ class CacheManager(StoredFiles, cache.CacheManager):  # type: ignore[misc]
         return lookups.open_store("triton")
 
     def _root(self) -> str:
-        # Inductor launches and bundles kernels straight from this folder, whose variable it always sets.
-        shared = "torch._inductor.runtime.triton_heuristics" in sys.modules and os.environ.get("TRITON_CACHE_DIR")
-        return shared or scratch.folder()
+        return _inductors_folder() or scratch.folder()
 
     def _address(self, filename: str, caller: Mapping[str, Any]) -> tuple[Store, lookups.Key]:
         """Where a group is stored.
@@ -92,6 +95,11 @@ class CacheManager(StoredFiles, cache.CacheManager):  # type: ignore[misc]
         return lookups.open_store("triton", arch), (name, _described(source, options) | parts)
 
 
+def _inductors_folder() -> str | None:
+    """Inductor launches and bundles kernels straight from Triton's folder, whose variable it always sets."""
+    return os.environ.get("TRITON_CACHE_DIR") if "torch._inductor.runtime.triton_heuristics" in sys.modules else None
+
+
 def _described(source: Any, options: Any) -> dict[str, Any]:
     parts = {name: getattr(options, name, None) for name in _SHOWN_OPTIONS}
     if override := getattr(options, "ir_override", None):  # Triton's hash has only this file's name.
@@ -105,65 +113,9 @@ def _described(source: Any, options: Any) -> dict[str, Any]:
     return parts
 
 
-class _Group(Mapping[str, str]):
-    """A stored kernel's paths by file name. A file is written when its path is first asked for."""
-
-    def __init__(self, contents: Mapping[str, bytes], write: Callable[[str, bytes], str]) -> None:
-        self.contents = contents
-        self._write = write
-        self._paths: dict[str, str] = {}
-
-    def __getitem__(self, name: str) -> str:
-        if name not in self._paths:
-            self._paths[name] = self._write(name, self.contents[name])
-        return self._paths[name]
-
-    def __iter__(self) -> Iterator[str]:
-        return iter(self.contents)
-
-    def __len__(self) -> int:
-        return len(self.contents)
-
-    def __reduce__(self) -> tuple[Any, ...]:
-        return dict, (dict(self),)
-
-
-class _UnreadAsm(compiler.AsmDict):  # type: ignore[misc]
-    """A kernel's `asm` with only its binary. Anything that could tell first turns it into the whole, plain one."""
-
-    def __init__(self, binary: Mapping[str, Any], contents: Mapping[str, bytes]) -> None:
-        super().__init__(binary)
-        self._contents = contents
-
-    def _complete(self) -> None:
-        if contents := vars(self).get("_contents"):
-            unread = [name for name in contents if name.endswith(_IR_SUFFIXES)]
-            dict.update(
-                self, {name.rpartition(".")[2]: contents[name].decode() for name in unread} | dict(dict.items(self))
-            )
-            self.__class__ = compiler.AsmDict
-            self.__dict__.clear()
-
-
-def _after_completing(method: str) -> Callable[..., Any]:
-    def call(self: Any, *args: Any) -> Any:
-        _UnreadAsm._complete(self)
-        return self[args[0]] if method == "__missing__" else getattr(self, method)(*args)
-
-    return call
-
-
-for _method in (
-    *("__contains__", "__delitem__", "__eq__", "__iter__", "__len__", "__missing__", "__ne__", "__or__"),
-    *("__reduce_ex__", "__repr__", "__reversed__", "__ror__", "clear", "copy", "get", "items", "keys"),
-    *("pop", "popitem", "setdefault", "values"),
-):
-    setattr(_UnreadAsm, _method, _after_completing(_method))
-
-
 @functools.cache
 def _prepare() -> bool:
-    """Check Triton's hook, and spare its kernels the reading of their IR. False if the hook has changed."""
+    """Check Triton's hook, and let its kernels be made from memory. False if the hook has changed."""
     try:
         hooks.expect(cache, "FileCacheManager", "key, override, dump")
         hooks.expect_replaceable(cache.CacheManager, CacheManager)
@@ -171,17 +123,5 @@ def _prepare() -> bool:
     except hooks.HookChangedError as error:
         activation.give_up("triton", error)
         return False
-
-    @functools.wraps(initialise)
-    def without_ir(self: Any, src: Any, metadata_group: Any, hash: str) -> None:
-        if type(metadata_group) is not _Group:
-            initialise(self, src, metadata_group, hash)
-            return
-        initialise(
-            self, src, {name: metadata_group[name] for name in metadata_group if not name.endswith(_IR_SUFFIXES)}, hash
-        )
-        self.metadata_group = metadata_group
-        self.asm = _UnreadAsm(self.asm, metadata_group.contents)
-
-    compiler.CompiledKernel.__init__ = without_ir
+    compiler.CompiledKernel.__init__ = triton_hits.reading_from_memory(initialise)
     return True

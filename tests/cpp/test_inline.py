@@ -11,7 +11,7 @@ import pytest
 from artifactdb import FrozenMissError, LoadError, SettingError, Store, TargetError
 from artifactdb.cpp import BuildError, load_inline
 from tests.cpp import quick
-from tests.support import compile_c, python, write
+from tests.support import ROOT, compile_c, python, write
 
 DOC = 'Adds "one".\n\\ ??/ é */'
 ADD_ONE = """
@@ -134,6 +134,25 @@ def test_linked_objects_and_archives_are_in_the_key_wherever_they_are(store, tmp
 
     assert [linked("a", 1), linked("a", 2), linked("b c", 2), linked("a", 3), linked("b c", 4)] == [1, 2, 2, 3, 4]
     assert len(store.entries()) == 4
+
+
+def test_a_copied_tree_loads_its_own_shared_library(store, tmp_path):
+    def linked(folder):
+        library = tmp_path / folder / "libone.so"
+        return quick.value("one()", 'extern "C" int one();', extra_ldflags=[library], store=store)
+
+    for folder, number in (("a", 1), ("b", 2)):
+        compile_c(tmp_path / folder / "libone.so", f"int one(void) {{ return {number}; }}")
+    assert [linked("a"), linked("b")] == [1, 2]
+
+
+def test_code_tuned_to_this_cpu_is_stamped_with_it(store):
+    quick.load(1, store=store), quick.load(1, extra_cflags=["-march=native"], store=store)
+    assert ["cpu_features" in entry.toolchain for entry in store.entries()] == [False, True]
+
+
+def test_the_example(without_torch):
+    assert python(ROOT / "examples" / "cpp_inline.py", **without_torch).endswith("the sum is 5050")
 
 
 def test_libraries_with_the_same_symbols_each_run_their_own_code(store):

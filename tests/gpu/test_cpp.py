@@ -13,6 +13,7 @@ import pytest
 
 import artifactdb
 import artifactdb.cpp
+from artifactdb.keys.toolchains.cpp import cuda_home, cxx_command
 from tests.support import ROOT, python
 
 pytestmark = pytest.mark.gpu
@@ -64,14 +65,18 @@ def libraries(store):
     return artifactdb.cpp.load_inline("axpy", cuda_sources=CUDA, functions="axpy", store=store), launch
 
 
+def hide_compilers():
+    os.environ.update(PATH="", CXX="")
+    assert cxx_command() is None
+
+
 def check_compiled(store):
     import torch
 
     from tests.cpp import kernels
 
     assert kernels.compiled_matmul(num_warps=4).metadata.shared > 48 * 1024
-    # Triton has run its ptxas. From here on there is no program to run.
-    os.environ["PATH"] = ""
+    hide_compilers()
     module, launch = libraries(store)
     x, y = torch.randn(2, 1000, device="cuda")
     expected = y + 2 * x
@@ -86,7 +91,7 @@ def check_compiled(store):
 def check_learned(store):
     import torch
 
-    os.environ["PATH"] = ""
+    hide_compilers()
     _, launch = libraries(store)
 
     def check_add(x, y, block=128):
@@ -141,7 +146,6 @@ def check_torch(store):
 def check_embed_cubin(store):
     import torch
 
-    from artifactdb.keys.toolchains.cpp import cuda_home
     from tests.cpp import kernels
 
     cubin = kernels.compiled(kernels.add, ["*fp32"] * 3 + ["i32"], {"BLOCK": 128}, (), num_warps=4).asm["cubin"]

@@ -83,7 +83,7 @@ def test_a_hit_has_all_that_a_fresh_kernel_has(programs):
         for file in fresh.metadata_group.values():
             os.remove(file)
         group = compile().metadata_group
-        assert sorted(os.listdir(os.path.dirname(file))) == ["fill.cubin", "fill.json"]
+        assert os.listdir(os.path.dirname(file)) == []
         assert {name: pathlib.Path(file).read_bytes() for name, file in group.items()} == texts
 
         heard = []

@@ -73,7 +73,8 @@ def test_recipes_and_sources_travel_too(host, store, database, tmp_path):
         assert sql(tmp_path / "other.db", query) == sql(store.path, query) != []
     other = host()
     assert other.cached(kernel)(3) == bytes(3)
-    assert database.value("SELECT hits FROM artifacts") == 1
+    assert other.entries()[0].compile_ms == store.entries()[0].compile_ms  # It was not compiled again.
+    assert sql(other.path, query) == sql(store.path, query)
 
 
 def test_a_repeat_after_an_interruption_does_the_rest(filled, database, relay, tmp_path, monkeypatch):

@@ -25,6 +25,7 @@ def test_a_compile_is_written_through_and_a_hit_is_copied(host, database):
     [built], [copied] = first.entries(), second.entries()
     assert (copied.name, copied.key, copied.compile_ms) == (built.name, built.key, built.compile_ms)
     # Looking is not a use, and the lease ended with the publication.
+    wait_until(lambda: database.value("SELECT hits FROM artifacts"))
     assert database.sql("SELECT name, hits, last_used_at > created_at FROM artifacts") == [("softmax", 1, True)]
     assert database.sql("SELECT * FROM leases") == []
 
@@ -107,6 +108,7 @@ def test_a_run_of_hits_shares_one_connection(host, relay, monkeypatch):
     assert [reader.get(key) for key in range(5)] == [bytes([key]) for key in range(5)]
     assert (relay.connections, relay.open) == (1, 1)
     reader.close()
+    assert relay.database.value("SELECT sum(hits) FROM artifacts") == 5
     wait_until(lambda: relay.open == 0)
 
     monkeypatch.setattr(link, "LINGER_S", 0.01)
@@ -162,7 +164,7 @@ def test_modes(host, database):
     with pytest.raises(FrozenMissError):
         frozen.get_or_compile("other", never)
     assert not read_only.path.exists()
-    assert database.sql("SELECT name, hits FROM artifacts") == [("key", 1)]
+    wait_until(lambda: database.sql("SELECT name, hits FROM artifacts") == [("key", 1)])
     assert Store(mode="off", remote=database.url()).get("key") is None
 
 
@@ -226,7 +228,8 @@ def test_a_locked_row_does_not_hold_up_a_hit(host, database):
     host().put("key", b"code")
     with psycopg.connect(database.url("admin")) as forgotten:
         forgotten.execute("UPDATE artifacts SET hits = 100")
-        assert host().get("key") == b"code"
+        with host() as store:
+            assert store.get("key") == b"code"
 
 
 def test_behind_pgbouncer_in_transaction_mode(host, database, monkeypatch):

@@ -6,7 +6,7 @@ the address and the blobs that it will touch.
 
 import zlib
 from collections.abc import Callable, Iterable
-from dataclasses import asdict, fields
+from dataclasses import dataclass, fields
 from typing import TYPE_CHECKING
 
 import sqlalchemy as sa
@@ -17,8 +17,8 @@ from artifactdb.repository import rows, transfer
 from artifactdb.repository.layers import Serves
 from artifactdb.repository.packing import Package, Publication
 from artifactdb.repository.remote import driver
-from artifactdb.repository.remote.server import ADDRESS_LOCK, BLOB_LOCK, NOW, lock
-from artifactdb.repository.schema import artifacts, blobs
+from artifactdb.repository.remote.server import ADDRESS_LOCK, BLOB_LOCK, lock
+from artifactdb.repository.schema import blobs
 from artifactdb.repository.transfer import Row
 
 if TYPE_CHECKING:
@@ -27,35 +27,28 @@ if TYPE_CHECKING:
 # Blobs share this many locks, since the server has room for only some thousands.
 _BLOB_LOCKS = 1024
 
-_c = artifacts.c
 _DESCRIPTION = [field.name for field in fields(Description)]
-# A fleet hits one row at one moment. A count is not worth queueing for, nor waiting for the disk.
-_UNLOCKED = (
-    sa.select(_c.id)
-    .where(*(_c[field.name] == sa.bindparam(f"at_{field.name}") for field in fields(Address)))
-    .where(*(_c[field.name].is_not_distinct_from(sa.bindparam(f"at_{field.name}")) for field in fields(Variant)))
-    .with_for_update(skip_locked=True)
-)
-_COUNT_HIT = (
-    artifacts.update()
-    .where(_c.id.in_(_UNLOCKED))
-    .values(hits=_c.hits + 1, last_used_at=NOW)
-    .returning(sa.func.set_config("synchronous_commit", "off", sa.true()))
-)
 _SOUND_BLOBS = sa.select(sa.func.count()).where(
     blobs.c.digest.in_(sa.bindparam("digests", expanding=True)),
     blobs.c.digest == sa.func.encode(sa.func.sha256(blobs.c.data), "hex"),
 )
 
 
-def find(sql: sa.Connection, address: Address, serves: Serves) -> Publication | None:
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Hit(Publication):
+    # Of the row on the server.
+    id: int
+
+
+def find(sql: sa.Connection, address: Address, serves: Serves) -> Hit | None:
     """The newest variant at `address` that `serves` accepts, verified."""
     while row := next((row for row in transfer.rows_at(sql, address) if serves(transfer.variant_of(row))), None):
         try:
-            if (fetched := download(sql, row)) is not None:
+            driver.raw(sql).patience.allow_for(0, row["stored_bytes"])
+            if (fetched := transfer.fetch_blobs(sql, row)) is not None:
                 package = Package(row["body"], fetched.get)
                 description = Description(*(row[name] for name in _DESCRIPTION))
-                return Publication(address, transfer.variant_of(row), package, description)
+                return Hit(address, transfer.variant_of(row), package, description, id=row["id"])
         except DamageError as error:
             raise DamageError(
                 f"Entry {row['id']} of the remote is damaged: {error}. It counts as a miss, and the next build of "
@@ -63,15 +56,6 @@ def find(sql: sa.Connection, address: Address, serves: Serves) -> Publication | 
                 "remote entry",
             ) from None
     return None
-
-
-def download(sql: sa.Connection, row: Row) -> dict[str, bytes] | None:
-    driver.raw(sql).patience.allow_for(0, row["stored_bytes"])
-    return transfer.fetch_blobs(sql, row)
-
-
-def count_hit(sql: sa.Connection, address: Address, variant: Variant) -> None:
-    sql.execute(_COUNT_HIT, {f"at_{name}": value for name, value in (asdict(address) | asdict(variant)).items()})
 
 
 def publish(sql: sa.Connection, publication: Publication, replaces: Serves, lease: "RemoteLease | None") -> bool:

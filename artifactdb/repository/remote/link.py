@@ -42,12 +42,15 @@ class _Outage:
 
 
 class Link(ForkLock):
-    def __init__(self, url: Url, timeout: float, probe: Callable[[sa.Connection], object]) -> None:
-        """`probe` is the work that tells whether the server is back."""
+    def __init__(
+        self, url: Url, timeout: float, probe: Callable[[sa.Connection], object], on_idle: Callable[[], None]
+    ) -> None:
+        """`probe` is the work that tells whether the server is back. `on_idle` must hang up."""
         self.url = url.shown
         self.timeout = timeout
         self.connector = driver.Connector(url, timeout)
         self._probe = probe
+        self._on_idle = on_idle
         self._idle: tuple[sa.Connection, threading.Timer] | None = None
         self._outage: _Outage | None = None
         self._rest_s = 0.0
@@ -118,7 +121,7 @@ class Link(ForkLock):
     # The connection between two operations.
 
     def _linger(self, sql: sa.Connection) -> None:
-        timer = threading.Timer(LINGER_S, self._expire)
+        timer = threading.Timer(LINGER_S, self._on_idle)
         timer.name, timer.daemon = "artifactdb-linger", True
         with self.lock, suppress(RuntimeError):  # The interpreter is exiting, or out of threads.
             if self._idle is None:
@@ -126,11 +129,6 @@ class Link(ForkLock):
                 self._idle = sql, timer
                 return
         _close(sql)
-
-    def _expire(self) -> None:
-        with self.lock:
-            if self._idle and self._idle[1] is threading.current_thread():
-                self.hang_up()
 
     def _take_idle(self) -> sa.Connection | None:
         with self.lock:

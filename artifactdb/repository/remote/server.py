@@ -1,6 +1,8 @@
 """The shared database: what this role may do in it, its transactions, and its set-up and upgrades."""
 
+from collections import deque
 from collections.abc import Callable, Iterable
+from contextlib import suppress
 from dataclasses import dataclass
 from typing import TypeVar
 
@@ -16,6 +18,7 @@ from artifactdb.repository.remote import driver
 from artifactdb.repository.remote.link import Link, UnusableError
 from artifactdb.repository.remote.tier import RemoteStatus
 from artifactdb.repository.remote.urls import Url
+from artifactdb.repository.schema import artifacts
 
 T = TypeVar("T")
 U = TypeVar("U")
@@ -49,6 +52,17 @@ _LOCK = sa.text(
     "SELECT count(pg_advisory_xact_lock(CAST(:kind AS integer), key)) FROM unnest(CAST(:keys AS integer[])) AS key"
 )
 
+# A fleet hits one row at one moment. A count is not worth queueing for, nor waiting for the disk.
+_UNLOCKED = sa.select(artifacts.c.id).where(
+    artifacts.c.id == sa.any_(sa.bindparam("ids", type_=sa.ARRAY(sa.BigInteger)))
+)
+_COUNT_HITS = (
+    artifacts.update()
+    .where(artifacts.c.id.in_(_UNLOCKED.with_for_update(skip_locked=True)))
+    .values(hits=artifacts.c.hits + 1, last_used_at=NOW)
+    .returning(sa.func.set_config("synchronous_commit", "off", sa.true()))
+)
+
 
 @dataclass(frozen=True, slots=True)
 class Access:
@@ -59,13 +73,11 @@ class Access:
 class Server:
     def __init__(self, url: Url, timeout: float) -> None:
         self.url = url.shown
-        self.link = Link(url, timeout, probe=self._look_around)
+        self.link = Link(url, timeout, probe=self._look_around, on_idle=self.hang_up)
         # As last seen, or None if there were no tables. Each transaction looks again.
         self._access: Access | None = None
-
-    @property
-    def is_known_writable(self) -> bool:
-        return self._access == Access(revisions.HEAD, can_write=True)
+        # The rows whose hits have not been counted yet. A deque, because it needs no lock.
+        self._used: deque[int] = deque()
 
     def read(self, work: Callable[[sa.Connection], T], absent: U, *, bulk: bool = False) -> T | U:
         """Run `work` outside a transaction. A database that has not been set up gives `absent`."""
@@ -91,6 +103,25 @@ class Server:
     def coordinate(self, work: Callable[[sa.Connection, bool], T]) -> T:
         """Run `work`, each of whose statements stands alone. It is told whether this role may write."""
         return self._run(lambda sql: work(sql, self._permits(self._access or self._set_up(sql))), bulk=False)
+
+    def count_hit(self, row_id: int) -> None:
+        """Note a use. It is written before hanging up, so that the hit does not wait for it."""
+        if self._access == Access(revisions.HEAD, can_write=True):
+            self._used.append(row_id)
+
+    def hang_up(self) -> None:
+        ids = []
+        with suppress(IndexError):
+            while True:
+                ids.append(self._used.popleft())
+        if ids:
+            with suppress(StoreError):
+                self.read(lambda sql: sql.execute(_COUNT_HITS, {"ids": ids}).close(), None)
+        self.link.hang_up()
+
+    def close(self) -> None:
+        self.hang_up()
+        self.link.close()
 
     def status(self) -> RemoteStatus:
         def ask(sql: sa.Connection) -> RemoteStatus:

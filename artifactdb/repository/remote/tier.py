@@ -52,7 +52,7 @@ class RemoteRepository:
         """The URL without its password."""
         return self._url.shown
 
-    def find(self, address: Address, serves: Serves) -> Publication | None:
+    def find(self, address: Address, serves: Serves) -> "entries.Hit | None":
         server, found = self._server(), None
         find = entries.find  # Imported now, and not while holding a connection.
         try:
@@ -60,14 +60,11 @@ class RemoteRepository:
             return found
         finally:
             if found is None:
-                server.link.hang_up()  # What follows a miss is a wait or a compile.
+                server.hang_up()  # What follows a miss is a wait or a compile.
 
-    def count_hit(self, found: Publication) -> None:
-        """Note a use, if that can be done at once."""
-        server = self._server()
-        if self.is_writable and server.is_known_writable:
-            with suppress(StoreError):
-                server.read(lambda sql: entries.count_hit(sql, found.address, found.variant), None)
+    def count_hit(self, found: "entries.Hit") -> None:
+        if self.is_writable:
+            self._server().count_hit(found.id)
 
     def lease(self, slot: str, name: str) -> Lease | None:
         """None without the driver, which `find` has reported."""
@@ -117,7 +114,7 @@ class RemoteRepository:
 
     def close(self) -> None:
         if self._used:
-            self._used.link.close()
+            self._used.close()
 
     def __repr__(self) -> str:
         return f"RemoteRepository({self.url!r})"

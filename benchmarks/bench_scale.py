@@ -1,0 +1,122 @@
+"""Hits in large and busy stores and in layers, and the commands on large stores. The entries are plain bytes."""
+
+import multiprocessing
+import os
+import random
+import shutil
+import subprocess
+import sys
+import tempfile
+import time
+from pathlib import Path
+from statistics import median
+
+from artifactdb import Store
+from benchmarks.harness import in_fresh_process, print_table, verdict
+
+# A compressed softmax kernel.
+ENTRY_BYTES = 6000
+SIZES = (1000, 10_000, 100_000)
+BUNDLE_ENTRY_BYTES = 10**6
+BUNDLE_ENTRIES = (500, 2000)
+WRITERS = 8
+ROUNDS = 7
+
+
+def fill(path: Path, start: int, stop: int, size: int) -> None:
+    with Store(path) as store:
+        for number in range(start, stop):
+            store.put((f"kernel{number % 50}", number), random.randbytes(size))
+
+
+def hit_seconds(path: str, count: int, layers: list[str]) -> float:
+    """This thread's median CPU time for a hit on a random key."""
+    store, times = Store(path, layers=layers, strict=True), []
+    for number in random.sample(range(count), 1000):
+        started = time.thread_time()
+        value = store.get((f"kernel{number % 50}", number))
+        times.append(time.thread_time() - started)
+        assert len(value) == ENTRY_BYTES
+    return median(times)
+
+
+def write_forever(path: Path) -> None:
+    store = Store(path)
+    while True:
+        store.put(("busy", random.randrange(200)), os.urandom(ENTRY_BYTES))
+
+
+def command(*words: object) -> tuple[float, float]:
+    """The seconds and peak megabytes of one `artifactdb` command."""
+    started = time.perf_counter()
+    child = subprocess.Popen([sys.executable, "-m", "artifactdb", *map(str, words)], stdout=subprocess.DEVNULL)
+    _, child.returncode, usage = os.wait4(child.pid, 0)
+    assert child.returncode == 0, words
+    return time.perf_counter() - started, usage.ru_maxrss * 1024 / 1e6
+
+
+def hits(folder: Path, stores: dict[int, Path]) -> None:
+    small, large = stores[SIZES[0]], stores[SIZES[-1]]
+    Store(small).export(folder / "layer.db")
+    cases = {
+        "quiet": (str(small), SIZES[0], []),
+        f"Among {SIZES[-1]:,} entries": (str(large), SIZES[-1], []),
+        "From a layer": (str(folder / "empty.db"), SIZES[0], [str(folder / "layer.db")]),
+    }
+    rounds = [{label: in_fresh_process(hit_seconds, *case) for label, case in cases.items()} for _ in range(ROUNDS)]
+    times = {label: median(each[label] for each in rounds) for label in cases}
+    forking = multiprocessing.get_context("fork")
+    writers = [forking.Process(target=write_forever, args=(small,), daemon=True) for _ in range(WRITERS)]
+    for writer in writers:
+        writer.start()
+    times[f"While {WRITERS} processes write"] = median(in_fresh_process(hit_seconds, *cases["quiet"]) for _ in rounds)
+    for writer in writers:
+        writer.kill()
+    quiet = times.pop("quiet")
+    print_table(
+        ["A hit's CPU time", f"Quiet, among {SIZES[0]:,}", "This case", "Ratio", "Target", ""],
+        [
+            [label, f"{quiet * 1e6:.0f} µs", f"{seconds * 1e6:.0f} µs", *verdict(seconds / quiet, at_most=target)]
+            for (label, seconds), target in zip(times.items(), (1.3, 1.2, 2), strict=True)
+        ],
+    )
+
+
+def growth(title: str, sizes: list[str], factor: float, costs: dict[str, list[tuple[float, float]]]) -> None:
+    """A table of commands that may take `factor` times as long on the second size, and 200 MB."""
+    rows = []
+    for label, ((fewer, _), (more, peak)) in costs.items():
+        ratio, target, met = verdict(more / fewer, at_most=factor)
+        met = met if peak < 200 else "MISSED"
+        rows.append(
+            [f"`{label}`", f"{fewer:.1f} s", f"{more:.1f} s", ratio, f"{peak:.0f} MB", f"{target}; 200 MB", met]
+        )
+    print_table([title, *sizes, "Ratio", "Peak memory", "Target", ""], rows)
+
+
+def main() -> None:
+    with tempfile.TemporaryDirectory() as scratch:
+        folder = Path(scratch)
+        stores = {count: folder / f"{count}.db" for count in SIZES}
+        for start, count in zip((0, *SIZES), SIZES, strict=False):
+            if start:
+                shutil.copy(stores[start], stores[count])
+            fill(stores[count], start, count, ENTRY_BYTES)
+        hits(folder, stores)
+        costs = {
+            line: [command(*line.split(), "--path", stores[count]) for count in SIZES[1:]]
+            for line in ("ls", "ls --json", "stats", "verify")
+        }
+        costs["gc --max-size HALF"] = [
+            command("gc", "--max-size", stores[count].stat().st_size // 2, "--path", stores[count])
+            for count in SIZES[1:]
+        ]
+        growth("Command", [f"{count:,} entries" for count in SIZES[1:]], SIZES[2] / SIZES[1], costs)
+
+        costs = {"export": [], "import": []}
+        for start, count in zip((0, *BUNDLE_ENTRIES), BUNDLE_ENTRIES, strict=False):
+            fill(folder / "large.db", start, count, BUNDLE_ENTRY_BYTES)
+            costs["export"].append(command("export", folder / "bundle.db", "--force", "--path", folder / "large.db"))
+            costs["import"].append(command("import", folder / "bundle.db", "--path", folder / f"import{count}.db"))
+        sizes = [f"{count * BUNDLE_ENTRY_BYTES / 1e9:g} GB" for count in BUNDLE_ENTRIES]
+        growth("Command", sizes, 1.1 * BUNDLE_ENTRIES[1] / BUNDLE_ENTRIES[0], costs)
