@@ -1,6 +1,5 @@
 """Where a disk hit's time goes, how near it is to the floor, and what a process's first hit costs."""
 
-import functools
 import sys
 import tempfile
 import time
@@ -29,14 +28,17 @@ def stages(name: str) -> dict[str, float]:
     spent: dict[str, list[float]] = defaultdict(list)
     inner = [0.0]
 
-    def clocked(label: str, function: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
-        inner.append(0.0)
-        started = time.perf_counter()
-        result = function(*args, **kwargs)
-        elapsed = time.perf_counter() - started
-        spent[label].append(elapsed - inner.pop())
-        inner[-1] += elapsed
-        return result
+    def clocked(label: str, function: Callable[..., Any]) -> Callable[..., Any]:
+        def call(*args: Any) -> Any:
+            inner.append(0.0)
+            started = time.perf_counter()
+            result = function(*args)
+            elapsed = time.perf_counter() - started
+            spent[label].append(elapsed - inner.pop())
+            inner[-1] += elapsed
+            return result
+
+        return call
 
     clocks = {
         "Encode and hash the key": (decorator.Calls, "obtain"),
@@ -48,8 +50,7 @@ def stages(name: str) -> dict[str, float]:
         "Find the symbol, and restore keywords": (cute, "load"),
     }
     for label, (owner, attribute) in clocks.items():
-        original = getattr(owner, attribute)
-        setattr(owner, attribute, lambda *a, _call=functools.partial(clocked, label, original), **k: _call(*a, **k))
+        setattr(owner, attribute, clocked(label, getattr(owner, attribute)))
     first_calls("artifactdb", {name: COUNTS[name]})
     return {label: median(spent[label]) for label in clocks}
 

@@ -177,7 +177,7 @@ def later_process():
         assert python_calls(lambda arguments=arguments: entry("add", 3, 1, *arguments)) == []
     assert number("launches").value == before + len(plain_launches())
     check_misfits(launch)
-    with pytest.raises(artifactdb.FrozenMissError, match="signature is '90 4 3 .* 512'"):
+    with pytest.raises(artifactdb.FrozenMissError, match=r"signature is '90 4 3 .* 512'"):
         launch("add", 1, 1, 4, array(), array(), array(), 16, 512)
 
 

@@ -103,7 +103,9 @@ def test_a_header_that_is_edited_during_the_build_is_not_stored_under_its_old_te
     header = write(tmp_path / "top.h", "#define TOP 1")
     script = f"""\
         #!/bin/sh
-        case "$*" in *"-c main.cpp"*) [ -e {tmp_path}/edited ] || echo "#define TOP 2" | tee {tmp_path}/edited > {header};; esac
+        case "$*" in *"-c main.cpp"*)
+            [ -e {tmp_path}/edited ] || echo "#define TOP 2" | tee {tmp_path}/edited > {header};;
+        esac
         exec g++ "$@"
     """
     write(tmp_path / "editing-c++", script).chmod(0o755)

@@ -45,7 +45,8 @@ def test_a_hit_in_another_process_runs_no_program_with_or_without_a_compiler(sto
     code = f"""
         import sys, numpy, tvm_ffi, artifactdb.cpp
         started = []
-        sys.addaudithook(lambda event, _: event.startswith(("subprocess", "os.exec", "os.posix_spawn")) and started.append(event))
+        starts = ("subprocess", "os.exec", "os.posix_spawn")
+        sys.addaudithook(lambda event, _: event.startswith(starts) and started.append(event))
         module = artifactdb.cpp.load_inline("adder", **{ARGUMENTS!r})
         x = numpy.ones(2, "float32")
         module.add_one(x)
@@ -160,7 +161,11 @@ def test_libraries_with_the_same_symbols_each_run_their_own_code(store):
 
     before = """
         inline int& number() { static int value = N; return value; }
-        int Call(void*, const TVMFFIAny*, int, TVMFFIAny* result) { result->type_index = kTVMFFIInt; result->v_int64 = N; return 0; }
+        int Call(void*, const TVMFFIAny*, int, TVMFFIAny* result) {
+          result->type_index = kTVMFFIInt;
+          result->v_int64 = N;
+          return 0;
+        }
         __attribute__((constructor)) void Register() {
           TVMFFIObjectHandle function;
           TVMFFIByteArray name{"tests.number", 12};

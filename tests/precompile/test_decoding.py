@@ -101,7 +101,7 @@ def test_decoding_inverts_encoding(value):
         torch.Size([2, 3]),
         torch.relu,
     ],
-    ids=str,
+    ids=lambda value: getattr(value, "__name__", None) or str(value),
 )
 def test_values_of_libraries_come_back(value):
     assert (type(again(value)), again(value)) == (type(value), value)
