@@ -10,10 +10,12 @@ test: $(BIN)/tox
 	$(BIN)/tox run
 
 benchmark: $(BIN)/tox
+	$(BIN)/tox exec -- python -m pip install --quiet matplotlib ninja
 	$(BIN)/tox exec -- python -m benchmarks $(ONLY)
 
 stress: .venv/demo-installed
 	$(BIN)/python -m stress --processes 32 --operations 1000000 --kills 1000 --seconds 3600
+	$(BIN)/python -m stress.kernels
 
 clean:
 	rm -rf .venv .tox build dist

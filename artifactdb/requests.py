@@ -8,8 +8,8 @@ from typing import Any
 from artifactdb.errors import SettingError
 from artifactdb.keys.display import described, shown_arguments
 from artifactdb.keys.fingerprint import Fingerprint, combine
-from artifactdb.keys.matching import Matcher
 from artifactdb.keys.target import device_of
+from artifactdb.matching import Matcher
 from artifactdb.records import Address, Recipe, Variant
 
 _MAX_NAME = 200

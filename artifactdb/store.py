@@ -18,8 +18,8 @@ from artifactdb.explaining import Explanation
 from artifactdb.forks import lazy_import
 from artifactdb.keys import canonical
 from artifactdb.keys.fingerprint import Fingerprint, Sources, parse_sources, store_files
-from artifactdb.keys.matching import Matcher
 from artifactdb.keys.target import ArchSource, Target
+from artifactdb.matching import Matcher
 from artifactdb.memory import MISSING, Memory
 from artifactdb.records import Entry, Stats, Transfer
 from artifactdb.repository.layers import Layer

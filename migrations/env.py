@@ -8,7 +8,8 @@ from artifactdb import locations
 from artifactdb.errors import ArtifactDBError
 from artifactdb.mounts import mount_of
 from artifactdb.repository import migrate, revisions, schema
-from artifactdb.repository.database import Channel, Database
+from artifactdb.repository.channel import Channel
+from artifactdb.repository.database import Database
 from artifactdb.settings import Settings
 from artifactdb.trouble import Policy
 

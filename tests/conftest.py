@@ -1,4 +1,5 @@
 import os
+import signal
 
 import pytest
 
@@ -8,6 +9,13 @@ from artifactdb.keys import devices
 from tests import support
 
 _HAS_HOPPER = devices.current_arch() == "sm_90a"
+
+
+def pytest_configure():
+    # A shell starts a background job with these ignored, and the tests' children would inherit that.
+    signal.signal(signal.SIGINT, signal.default_int_handler)
+    for number in (signal.SIGHUP, signal.SIGQUIT):
+        signal.signal(number, signal.SIG_DFL)
 
 
 def pytest_runtest_setup(item):

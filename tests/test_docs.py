@@ -5,10 +5,15 @@ blocks run on a store with some entries. A block after the line `<!-- not run --
 """
 
 import ast
+import inspect
 import re
+from dataclasses import fields
 
 import pytest
+import typer
 
+import artifactdb
+from artifactdb.cli import app
 from tests.support import ROOT, python, sql
 
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
@@ -45,5 +50,36 @@ def test_sql_examples_run(page, store, path):
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
 def test_links_lead_somewhere(page):
     prose = re.sub(r"```.*?```|`[^`]*`", "code", page.read_text(), flags=re.S)
-    links = re.findall(r"\]\((?!https?:|#)([^)#]+)", prose)
-    assert [link for link in links if not (page.parent / link).exists()] == []
+    for file, anchor in re.findall(r"\]\((?!https?:)([^)#]*)#?([^)]*)\)", prose):
+        target = page.parent / (file or page.name)
+        assert target.exists()
+        if anchor:
+            headings = re.findall(r"^#+ (.*)", target.read_text().lower(), re.M)
+            assert anchor in [re.sub(r"[^\w -]", "", heading).replace(" ", "-") for heading in headings], file
+
+
+def missing_from(page, words):
+    text = (ROOT / "docs" / page).read_text()
+    return [word for word in words if not re.search(rf"[`.]{re.escape(word)}(?![\w-])", text)]
+
+
+def test_every_command_and_option_is_documented():
+    for name, command in typer.main.get_command(app).commands.items():
+        options = [each.opts[0] for each in command.params if each.opts[0].startswith("--") and not each.hidden]
+        assert missing_from("command.md", [name, *options]) == []
+
+
+def test_every_setting_is_documented():
+    source = "".join(file.read_text() for file in (ROOT / "artifactdb").rglob("*.py"))
+    arguments = inspect.signature(artifactdb.Store).parameters
+    assert missing_from("settings.md", [*arguments, *re.findall(r"ARTIFACTDB_[A-Z_]+", source)]) == []
+
+
+def test_every_public_name_and_column_is_documented():
+    methods = [name for name in vars(artifactdb.Store) if not name.startswith("_")]
+    assert missing_from("api.md", [*artifactdb.__all__, *methods]) == []
+    assert missing_from("schema.md", [column.name for column in fields(artifactdb.Entry)]) == []
+
+
+def test_the_readme_lists_every_page():
+    assert [page.name for page in PAGES[1:] if f"(docs/{page.name})" not in PAGES[0].read_text()] == []

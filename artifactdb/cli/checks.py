@@ -24,6 +24,7 @@ from artifactdb.repository import reports, revisions, rows
 from artifactdb.repository.database import Absent, Database
 from artifactdb.repository.opening import open_local
 from artifactdb.repository.remote import RemoteRepository
+from artifactdb.repository.remote.tier import remote_timeout
 from artifactdb.settings import Mode, Settings, parse_level, variable
 
 # What a compile's temporary files and a few large kernels need.
@@ -68,6 +69,7 @@ def _settings(given: dict[str, Any]) -> Iterator[Check]:
         "wait": lambda: f"{Settings.resolve().wait:g} s",
         "layers": lambda: os.pathsep.join(map(str, Settings.resolve().layers)) or "none",
         "remote": lambda: (url := Settings.resolve().remote) and RemoteRepository(url, writable=False).url,
+        "remote_timeout": lambda: f"{remote_timeout():g} s",
         "arch": lambda: variable("ARTIFACTDB_ARCH", parse_arch, "detected"),
         "log": lambda: variable("ARTIFACTDB_LOG", parse_level, 0) and os.environ["ARTIFACTDB_LOG"].strip().lower(),
     }

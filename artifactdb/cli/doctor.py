@@ -21,7 +21,7 @@ def doctor(path: PathOption = None, as_json: JsonOption = False) -> None:
         for title, checks_of_section in groupby(sections, key=lambda pair: pair[0]):
             lines = []
             for _, check in checks_of_section:
-                lines.append((f"  {check.name:12}", check.value, "red" if check.remedy else ""))
+                lines.append((f"  {check.name:14}", check.value, "red" if check.remedy else ""))
                 if check.remedy:
                     lines.append(("", f"Problem: {check.remedy}", "yellow"))
             output.say(title, "bold underline")

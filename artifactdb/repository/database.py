@@ -20,7 +20,7 @@ from artifactdb.errors import BusyError, DamageError, NotAStoreError, StoreError
 from artifactdb.forks import lazy_import
 from artifactdb.mounts import mount_of
 from artifactdb.repository import files, revisions, wal
-from artifactdb.repository.channel import Channel as Channel
+from artifactdb.repository.channel import Channel
 from artifactdb.repository.files import State
 
 T = TypeVar("T")

@@ -219,12 +219,11 @@ def test_racing_writers_leave_whole_entries_and_no_stray_blobs(host, database):
     assert database.sql("SELECT digest FROM blobs ORDER BY 1") == database.sql(
         "SELECT DISTINCT digest FROM artifact_blobs ORDER BY 1"
     )
-    files = host(strict=True).get(2)
+    files = host(strict=True).get(2).contents
     assert files["a"][1:] == files["b"][1:]
 
 
 def test_a_locked_row_does_not_hold_up_a_hit(host, database):
-
     host().put("key", b"code")
     with psycopg.connect(database.url("admin")) as forgotten:
         forgotten.execute("UPDATE artifacts SET hits = 100")

@@ -13,7 +13,7 @@ import sqlalchemy as sa
 from artifactdb.errors import ArtifactTooLargeError, DamageError, UnwritableError
 from artifactdb.records import Progress, Recipe, Selection, Stats, Transfer, timestamp
 from artifactdb.repository import recipes, rows, space, transfer
-from artifactdb.repository.database import Channel
+from artifactdb.repository.channel import Channel
 from artifactdb.repository.local import LocalRepository
 from artifactdb.repository.remote import entries
 from artifactdb.repository.remote.server import Server

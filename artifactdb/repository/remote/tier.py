@@ -44,7 +44,7 @@ class RemoteRepository:
     def __init__(self, url: str, *, writable: bool) -> None:
         self.is_writable = writable
         self._url = Url.parse(url)
-        self._timeout = variable("ARTIFACTDB_REMOTE_TIMEOUT", _parse_timeout, DEFAULT_TIMEOUT_S)
+        self._timeout = remote_timeout()
         self._used: Server | None = None
 
     @property
@@ -131,6 +131,10 @@ class RemoteRepository:
                 ) from error
             self._used = lazy_import(f"{__package__}.server").server_at(self._url, self._timeout)
         return self._used
+
+
+def remote_timeout() -> float:
+    return variable("ARTIFACTDB_REMOTE_TIMEOUT", _parse_timeout, DEFAULT_TIMEOUT_S)
 
 
 def _parse_timeout(value: object) -> float:
