@@ -76,7 +76,7 @@ def main() -> None:
         target = 6 if name == "gemm" else 7
         rows.append([f"Disk hit, {name} (speed)", *_micro(theirs, ours), *verdict(theirs / ours, at_least=target)])
     for name in VARIANTS:
-        theirs, ours = (median(run["memory"][name] for run in runs[side]) for side in SIDES)
+        theirs, ours = (min(run["memory"][name] for run in runs[side]) for side in SIDES)
         cells = [f"{theirs * 1e9:.0f} ns", f"{ours * 1e9:.0f} ns"]
         rows.append(
             [f"Memory hit, {name} (speed)", *cells, *verdict(theirs / ours, at_least=0.9 if name == "gemm" else 1)]

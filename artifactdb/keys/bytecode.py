@@ -12,6 +12,7 @@ from typing import Any
 
 _EXTENDED_ARG = dis.opmap["EXTENDED_ARG"]
 _MAX_LAYERS = 20
+_ADDING = frozenset({"append", "add", "extend"})
 
 
 @dataclass(frozen=True, slots=True)
@@ -76,15 +77,16 @@ def names_in(code: CodeType) -> Names:
 
 def only_records_in(code: CodeType, variable: str) -> bool:
     """Whether a closed-over variable is the function's output: it assigns to it, or only adds to it."""
-    uses = []
-    for part in nested(code):
-        if variable in part.co_freevars:
-            for instruction, following in pairwise(dis.get_instructions(part)):
-                if instruction.argval == variable and instruction.opname == "STORE_DEREF":
-                    return True
-                if instruction.argval == variable and instruction.opname == "LOAD_DEREF":
-                    is_method = following.opname in ("LOAD_ATTR", "LOAD_METHOD")
-                    uses.append(is_method and following.argval in ("append", "add", "extend"))
+    parts, uses = [part for part in nested(code) if variable in part.co_freevars], []
+    # Most code does neither to any variable, and need not be disassembled.
+    if not any(_ADDING & {*part.co_names} or [*_arguments(part, "STORE_DEREF")] for part in parts):
+        return False
+    for part in parts:
+        for instruction, following in pairwise(dis.get_instructions(part)):
+            if instruction.argval == variable and instruction.opname == "STORE_DEREF":
+                return True
+            if instruction.argval == variable and instruction.opname == "LOAD_DEREF":
+                uses.append(following.opname in ("LOAD_ATTR", "LOAD_METHOD") and following.argval in _ADDING)
     return bool(uses) and all(uses)
 
 

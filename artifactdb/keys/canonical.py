@@ -9,7 +9,7 @@ import enum
 import math
 import os
 import sys
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 from json.encoder import encode_basestring as quote
 from pathlib import PurePath
 from typing import Any
@@ -18,9 +18,6 @@ from artifactdb.errors import UnsupportedKeyError
 
 MAX_DEPTH = 100
 MAX_BYTES = 2**20
-
-# A part's position in its container: an index, or the text that follows the container's name.
-Step = int | str
 
 
 class _Refusal(Exception):
@@ -46,7 +43,7 @@ class Encoder:
         """The canonical text of `value`. An error calls it `label`."""
         return self._top(label, lambda: self._value(value))
 
-    def encode_fields(self, names: Iterable[str], values: Iterable[object], label: str) -> str:
+    def encode_fields(self, names: Sequence[str], values: Iterable[object], label: str) -> str:
         """A JSON object of named values, such as a call's arguments. The names are identifiers."""
         return self._top(label, lambda: self._fields(names, values, prefix=" "))
 
@@ -80,25 +77,25 @@ class Encoder:
     def _builtin(self, value: Any) -> str | None:
         cls = type(value)
         if cls is tuple:
-            return _array(self._each(enumerate(value)))
+            return _array(self._each(value))
         if cls is frozenset:
-            return _tag("frozenset", _array(sorted(self._each(("{...}", item) for item in value))))
+            return _tag("frozenset", _array(sorted(self._each(value, lambda _: "{...}"))))
         if cls not in (list, set, dict):
             return None
         self.mutable = True
         if cls is list:
-            return _tag("list", _array(self._each(enumerate(value))))
+            return _tag("list", _array(self._each(value)))
         if cls is set:
-            return _tag("set", _array(sorted(self._each(("{...}", item) for item in value))))
-        names = self._each((".keys()", name) for name in value)
-        values = self._each((f"[{name}]", item) for name, item in zip(names, value.values(), strict=True))
+            return _tag("set", _array(sorted(self._each(value, lambda _: "{...}"))))
+        names = self._each(value, lambda _: ".keys()")
+        values = self._each(value.values(), lambda index: f"[{names[index]}]")
         return _tag("dict", _array(sorted(map(_array, zip(names, values, strict=True)))))
 
     def _instance(self, value: Any) -> str:
         cls = type(value)
         if callable(getattr(cls, "__cache_key__", None)):
             self.mutable = True
-            return self._typed("object", cls, *self._each([(".__cache_key__()", value.__cache_key__())]))
+            return self._typed("object", cls, *self._each([value.__cache_key__()], lambda _: ".__cache_key__()"))
         if isinstance(value, enum.Enum):
             try:
                 return self._typed("enum", cls, self._value(value._name_), self._value(value._value_))
@@ -135,17 +132,19 @@ class Encoder:
         if cls.__module__ == "torch" and cls.__name__ in ("dtype", "device", "layout", "memory_format"):
             return _tag(f"torch.{cls.__name__}", _string(str(value).removeprefix("torch.")))
         if cls.__module__ == "torch" and cls.__name__ == "Size":
-            return _tag("torch.Size", _array(self._each(enumerate(value))))
+            return _tag("torch.Size", _array(self._each(value)))
         return None
 
-    def _each(self, items: Iterable[tuple[Step, object]]) -> list[str]:
-        texts, size = [], 0
-        for step, item in items:
+    def _each(self, items: Iterable[object], step: Callable[[int], str] = "[{}]".format) -> list[str]:
+        """The items' texts. For an error, `step` gives what follows the container's name to reach an item."""
+        texts: list[str] = []
+        size = 0
+        for item in items:
             try:
                 scalar = _SCALARS.get(type(item))
                 text = scalar(item) if scalar else self._compound(item)
             except _Refusal as refusal:
-                refusal.position = (f"[{step}]" if isinstance(step, int) else step) + refusal.position
+                refusal.position = step(len(texts)) + refusal.position
                 raise
             size += len(text) + 1
             if size > MAX_BYTES:
@@ -153,9 +152,8 @@ class Encoder:
             texts.append(text)
         return texts
 
-    def _fields(self, names: Iterable[str], values: Iterable[object], prefix: str = ".") -> str:
-        names = list(names)
-        texts = self._each(zip([prefix + name for name in names], values, strict=True))
+    def _fields(self, names: Sequence[str], values: Iterable[object], prefix: str = ".") -> str:
+        texts = self._each(values, lambda index: prefix + names[index])
         return "{" + ",".join([f'"{name}":{text}' for name, text in zip(names, texts, strict=True)]) + "}"
 
     def _typed(self, tag: str, cls: type, *texts: str) -> str:

@@ -28,7 +28,7 @@ def guard_for(arguments: tuple[Any, ...]) -> Guard | None:
     """A test that a tuple equal to `arguments` is also the same key, or None if there is no quick one."""
     writer = _Writer()
     try:
-        writer.unpack("x", arguments)
+        writer.check_items("x", arguments)
     except _Unguardable:
         return None
     constants = ", ".join(f"c{index}" for index in range(len(writer.constants)))
@@ -49,40 +49,47 @@ class _Writer:
         self.lines: list[str] = []
         self.constants: list[object] = []
 
-    def unpack(self, name: str, values: tuple[Any, ...]) -> None:
-        names = [f"{name}_{index}" for index in range(len(values))]
-        if names:
-            self.lines.append(f"{', '.join(names)}, = {name}")
-        for item_name, item in zip(names, values, strict=True):
-            self._check(item_name, item)
+    def check_items(self, name: str, values: tuple[Any, ...]) -> None:
+        for index, item in enumerate(values):
+            self._check(f"{name}[{index}]", item)
 
-    def _check(self, name: str, value: Any) -> None:
+    def _check(self, place: str, value: Any) -> None:
         cls: Any = type(value)
         if len(self.lines) > _MAX_CHECKS or hasattr(cls, "__cache_key__"):
             raise _Unguardable
         if value is None or cls is FunctionType or (isinstance(value, type) and cls.__module__ != "numpy"):
             return  # Equal only to itself.
         if cls is bool:
-            self._refuse_if(f"{name} is not {value}")
-        elif isinstance(value, enum.Enum) or (cls.__module__, cls.__name__) == ("torch", "dtype"):
-            self._refuse_if(f"{name} is not {self._constant(value)}")
-        elif cls in (int, str, bytes, float) or isinstance(value, PurePath):
-            self._refuse_if(f"type({name}) is not {self._constant(cls)}")
+            self._refuse_if(f"{place} is not {value}")
+        elif _is_only_one(value):
+            self._refuse_if(f"{place} is not {self._constant(value)}")
+        elif cls is int:
+            self._refuse_if(f"type({place}) is not int")
+        elif cls in (str, bytes, float) or isinstance(value, PurePath):
+            differs = f"type({place}) is not {self._constant(cls)}"
             if cls is float and value == 0:
-                self._refuse_if(f"copysign(1.0, {name}) != {math.copysign(1.0, value)}")
+                differs += f" or copysign(1.0, {place}) != {math.copysign(1.0, value)}"
+            # Most are literals, and so the very same object at each call.
+            self._refuse_if(f"{place} is not {self._constant(value)} and ({differs})")
         elif isinstance(value, tuple) and cls.__eq__ is tuple.__eq__:
+            name = self._named(place)
             self._refuse_if(f"type({name}) is not {self._constant(cls)}")
-            self.unpack(name, value)
+            self.check_items(name, value)
         elif dataclasses.is_dataclass(cls) and value.__dataclass_params__.frozen:
-            self._refuse_if(f"type({name}) is not {self._constant(cls)}")
+            self._refuse_if(f"type({place}) is not {self._constant(cls)}")
             # A dataclass's own == may leave fields out, so compare them here.
             fields = [field.name for field in dataclasses.fields(cls) if hasattr(value, field.name)]
             values = tuple(getattr(value, field) for field in fields)
-            self.lines.append(f"{name} = ({''.join(f'{name}.{field}, ' for field in fields)})")
+            name = self._named(f"({''.join(f'{place}.{field}, ' for field in fields)})")
             self._refuse_if(f"{name} != {self._constant(values)}")
-            self.unpack(name, values)
+            self.check_items(name, values)
         else:
             raise _Unguardable
+
+    def _named(self, expression: str) -> str:
+        name = f"x{len(self.lines)}"
+        self.lines.append(f"{name} = {expression}")
+        return name
 
     def _refuse_if(self, condition: str) -> None:
         self.lines.append(f"if {condition}: return False")
@@ -93,3 +100,13 @@ class _Writer:
                 return f"c{index}"
         self.constants.append(value)
         return f"c{len(self.constants) - 1}"
+
+
+def _is_only_one(value: Any) -> bool:
+    """Whether Python keeps one object for this value. Should there be a second, it only takes the slow path."""
+    cls = type(value)
+    if cls is int:
+        return bool(-5 <= value <= 256)
+    if cls is tuple:
+        return not value
+    return isinstance(value, enum.Enum) or (cls.__module__, cls.__name__) == ("torch", "dtype")

@@ -49,18 +49,22 @@ class Reach:
         self._constants = [f"{quote(label)}:{text}" for label, text in sorted(shown.items())]
         self._variables = sorted(walk.variables.items())
         self._cells = walk.cells
-        self._namespaces = [
-            (namespace, len(namespace), tuple(names), tuple(names.values()))
-            for namespace, names in walk.watched.values()
-        ]
+        # Laid out flat, so that checking hundreds of names at each disk hit runs no Python.
+        watched = walk.watched.values()
+        self._namespaces = [namespace for namespace, _ in watched]
+        self._sizes = list(map(len, self._namespaces))
+        self._homes: list[Any] = [namespace for namespace, names in watched for _ in names]
+        self._names = [name for _, names in watched for name in names]
+        self._bound = [value for _, names in watched for value in names.values()]
         self.is_empty = not (self.fingerprint.files or self.fingerprint.extra or self._constants or self._variables)
 
     def is_current(self) -> bool:
         """Whether every name that the walk followed is still bound to the same object."""
-        for namespace, size, names, values in self._namespaces:
-            if len(namespace) != size or not all(map(operator.is_, map(namespace.get, names), values)):
-                return False
-        return all(_contents(cell) is value for cell, value in self._cells)
+        return (
+            list(map(len, self._namespaces)) == self._sizes
+            and all(map(operator.is_, map(dict.get, self._homes, self._names), self._bound))
+            and all(_contents(cell) is value for cell, value in self._cells)
+        )
 
     def values(self, encoder: Encoder) -> list[str]:
         """The values that the code reads, as members of a JSON object."""
