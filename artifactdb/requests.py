@@ -30,7 +30,7 @@ class Request:
         # The canonical text.
         self.key = key
         self.arch = arch
-        digest = combine([each.digest for each in fingerprints]) if len(fingerprints) > 1 else fingerprints[0].digest
+        digest = combine(*[each.digest for each in fingerprints]) if len(fingerprints) > 1 else fingerprints[0].digest
         self.address = Address(namespace, hashlib.sha256(key.encode()).hexdigest(), digest)
         # Equal for all the requests that one compile can serve.
         self.slot = f"{self.address.key_hash} {digest} {device_of(arch)} {namespace}"

@@ -117,7 +117,7 @@ def compare_wrapper(variables: dict[str, object]) -> None:
         times = in_fresh_process(launches, ARTIFACTDB_MODE="frozen", **variables)
         row = [f"{times['peer']:.2f}", f"{times['ours']:.2f}", *verdict(times["ours"] / times["peer"], at_most=0.5)]
     print_table(
-        ["A wrapped Triton kernel", "Triton, us", "artifactdb, us", "Time ratio", "Target", ""], [["Launch", *row]]
+        ["A wrapped Triton kernel", "Triton, µs", "artifactdb, µs", "Time ratio", "Target", ""], [["Launch", *row]]
     )
 
 

@@ -12,7 +12,7 @@ from benchmarks.harness import disk_usage, in_fresh_process, print_table, verdic
 
 SIDES = ("quack", "artifactdb")
 VARIANTS = {"softmax": 24, "rmsnorm": 24, "gemm": 12}
-ROUNDS = 7
+ROUNDS = 15
 KERNELS_FOR_BYTES = 200
 
 
@@ -76,6 +76,11 @@ def main() -> None:
         target = 6 if name == "gemm" else 7
         rows.append([f"Disk hit, {name} (speed)", *_micro(theirs, ours), *verdict(theirs / ours, at_least=target)])
     for name in VARIANTS:
+        theirs, ours = (min(median(run["disk"][name]) for run in runs[side]) for side in SIDES)
+        rows.append(
+            [f"The same, each side's best process, {name}", *_micro(theirs, ours), f"{theirs / ours:.2f}", "", ""]
+        )
+    for name in VARIANTS:
         theirs, ours = (min(run["memory"][name] for run in runs[side]) for side in SIDES)
         cells = [f"{theirs * 1e9:.0f} ns", f"{ours * 1e9:.0f} ns"]
         rows.append(
@@ -90,7 +95,7 @@ def main() -> None:
     rows.append([f"{KERNELS_FOR_BYTES} kernels (bytes)", *cells, *verdict(sizes[1] / sizes[0], at_most=0.5)])
     for label, times in (("hit", runs), ("miss", {side: [{"disk": misses[side]}] for side in SIDES})):
         theirs, ours = (median(run["disk"]["softmax"][0] for run in times[side]) for side in SIDES)
-        rows.append([f"A process's first {label} (time)", *_milli(theirs, ours), f"{ours / theirs:.2f}", "none", ""])
+        rows.append([f"A process's first {label} (time)", *_milli(theirs, ours), f"{ours / theirs:.2f}", "", ""])
     print_table(["Measure", "QuACK", "artifactdb", "Ratio", "Target", ""], rows)
     print_table(
         ["Measure", "Bare function", "From a hit", "Extra µs", "Target", ""],

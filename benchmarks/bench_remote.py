@@ -15,6 +15,8 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 
+import psycopg
+
 from artifactdb import Store
 from benchmarks.harness import in_fresh_process, print_table, verdict
 from tests.postgres import Database, PgBouncer, Postgres
@@ -63,7 +65,14 @@ def hit_beside_compile(server: Postgres) -> None:
         ["Remote hit", "ms", "Compile, ms", "Times faster", "Target", ""],
         [row("On a new connection", apart), row("Right after another", in_a_run)],
     )
-    print(f"A process's first one takes {statistics.median(first):.0f} ms, with importing the driver and SQLAlchemy.\n")
+    logins = []
+    for _ in range(OPERATIONS):
+        time.sleep(APART_S)
+        started = time.perf_counter()
+        with psycopg.connect(url):
+            logins.append((time.perf_counter() - started) * 1000)
+    print(f"Logging in alone takes {statistics.median(logins):.1f} ms.")
+    print(f"A process's first hit takes {statistics.median(first):.0f} ms, with importing the driver and SQLAlchemy.\n")
 
 
 def compile_softmax(url: str) -> list[float]:

@@ -101,7 +101,7 @@ def main() -> None:
             ["Resident MB, less CuTe's runtime library", *verdict(added["VmRSS"] - runtime["VmRSS"] / 1e6, at_most=10)],
             ["Private MB (not mapped from files)", *verdict(added["RssAnon"], at_most=10)],
             ["Imported of cutlass, sqlalchemy and alembic", *verdict(len(starts[0]["heavy"]), at_most=0)],
-            ["Milliseconds", f"{median(start['seconds'] for start in starts) * 1e3:.0f}", "none", ""],
+            ["Milliseconds", f"{median(start['seconds'] for start in starts) * 1e3:.0f}", "", ""],
         ],
     )
 

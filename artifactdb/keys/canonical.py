@@ -38,6 +38,8 @@ class Encoder:
         # Whether some part could change in place.
         self.mutable = False
         self._open: list[int] = []
+        # A call names one dtype several times. `referents` keeps these ids alive.
+        self._classes: dict[int, str] = {}
 
     def encode(self, value: object, label: str = "key") -> str:
         """The canonical text of `value`. An error calls it `label`."""
@@ -64,7 +66,9 @@ class Encoder:
 
     def _compound(self, value: Any) -> str:
         if isinstance(value, type):
-            return self._reference("class", value)
+            if id(value) not in self._classes:
+                self._classes[id(value)] = self._reference("class", value)
+            return self._classes[id(value)]
         if id(value) in self._open:
             raise _Refusal("contains itself, so it would nest without limit")
         if len(self._open) >= MAX_DEPTH:

@@ -1,5 +1,6 @@
 """Fingerprints: the contents and relative paths of source files, never absolute paths or times."""
 
+import functools
 import hashlib
 import json
 import os
@@ -85,7 +86,8 @@ class Fingerprint:
         return [(label, path, file_digest(path)) for source in self._sources for label, path in source.files()]
 
 
-def combine(digests: Iterable[str]) -> str:
+@functools.lru_cache(maxsize=1024)
+def combine(*digests: str) -> str:
     return hashlib.sha256(" ".join(digests).encode()).hexdigest()
 
 

@@ -31,6 +31,8 @@ PATIENCE_S = 5.0
 _PROGRESS_FACTOR = 12
 # How long a writer waits for readers to let go of a crowded log.
 _CROWDED_WAIT_S = 1.0
+# Enough for the upper levels of the indexes. A blob is read once, and new memory for its pages costs page faults.
+_READER_PAGES = 24
 
 _BUSY = (sqlite3.SQLITE_BUSY, sqlite3.SQLITE_LOCKED, sqlite3.SQLITE_PROTOCOL)
 _UNWRITABLE = (
@@ -347,6 +349,8 @@ class Database:
                 "PRAGMA mmap_size=0; PRAGMA secure_delete=OFF;"
                 f"PRAGMA wal_autocheckpoint=0; PRAGMA journal_size_limit={wal.KEPT_BYTES}; PRAGMA foreign_keys=ON"
             )
+            if channel is self._reader:
+                connection.execute(f"PRAGMA cache_size={_READER_PAGES}")
         except BaseException:
             connection.close()
             raise
