@@ -11,17 +11,18 @@ from benchmarks import chart, quack_kernels
 from benchmarks.harness import disk_usage, in_fresh_process, print_table, verdict
 
 SIDES = ("quack", "artifactdb")
-VARIANTS = {"softmax": 24, "rmsnorm": 24, "gemm": 12}
+VARIANTS = {"softmax": 24, "rmsnorm": 24, "gemm": 24}
+MISSES_A_PROCESS = 6
 ROUNDS = 15
 KERNELS_FOR_BYTES = 200
 
 
-def first_calls(side: str, counts: dict[str, int]) -> dict[str, list[float]]:
+def first_calls(side: str, counts: dict[str, int], start: int = 0) -> dict[str, list[float]]:
     """The seconds that each variant's first call takes in this process: a miss or a disk hit."""
     times: dict[str, list[float]] = {}
     for name, count in counts.items():
-        function, calls = quack_kernels.function(name, side), [quack_kernels.arguments(name, n) for n in range(count)]
-        for arguments in calls:
+        function = quack_kernels.function(name, side)
+        for arguments in [quack_kernels.arguments(name, variant) for variant in range(start, count)]:
             started = time.perf_counter()
             function(*arguments)
             times.setdefault(name, []).append(time.perf_counter() - started)
@@ -59,7 +60,11 @@ def main() -> None:
         folders = {side: Path(scratch, side) for side in SIDES}
         variables = quack_kernels.ENVIRONMENT | {"QUACK_CACHE_DIR": folders["quack"]}
         variables["ARTIFACTDB_PATH"] = folders["artifactdb"] / "store.db"
-        misses = {side: in_fresh_process(first_calls, side, VARIANTS, **variables) for side in SIDES}
+        misses: dict[str, list[Any]] = {side: [] for side in SIDES}
+        for start in range(0, max(VARIANTS.values()), MISSES_A_PROCESS):
+            counts = dict.fromkeys(VARIANTS, start + MISSES_A_PROCESS)
+            for side in SIDES:
+                misses[side].append(in_fresh_process(first_calls, side, counts, start, **variables))
         runs: dict[str, list[Any]] = {side: [] for side in SIDES}
         for _ in range(ROUNDS):
             for side in SIDES:
@@ -87,14 +92,14 @@ def main() -> None:
             [f"Memory hit, {name} (speed)", *cells, *verdict(theirs / ours, at_least=0.9 if name == "gemm" else 1)]
         )
     for name in VARIANTS:
-        theirs, ours = (median(misses[side][name]) for side in SIDES)
+        theirs, ours = (median(t for run in misses[side] for t in run[name]) for side in SIDES)
         rows.append([f"Miss, {name} (time)", *_milli(theirs, ours), *verdict(ours / theirs, at_most=1.15)])
     cells = [
         f"{size / 1e6:.1f} MB in {count} file{'s' * (count > 1)}" for count, size in zip(files, sizes, strict=True)
     ]
     rows.append([f"{KERNELS_FOR_BYTES} kernels (bytes)", *cells, *verdict(sizes[1] / sizes[0], at_most=0.5)])
-    for label, times in (("hit", runs), ("miss", {side: [{"disk": misses[side]}] for side in SIDES})):
-        theirs, ours = (median(run["disk"]["softmax"][0] for run in times[side]) for side in SIDES)
+    for label, times in (("hit", {side: [run["disk"] for run in runs[side]] for side in SIDES}), ("miss", misses)):
+        theirs, ours = (median(run["softmax"][0] for run in times[side]) for side in SIDES)
         rows.append([f"A process's first {label} (time)", *_milli(theirs, ours), f"{ours / theirs:.2f}", "", ""])
     print_table(["Measure", "QuACK", "artifactdb", "Ratio", "Target", ""], rows)
     print_table(

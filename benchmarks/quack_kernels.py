@@ -25,16 +25,39 @@ def function(name: str, side: str) -> Callable[..., Any]:
 
 
 def arguments(name: str, variant: int) -> tuple[Any, ...]:
-    """Arguments as QuACK passes them. Each variant is other code; a GEMM has 12."""
+    """Arguments as QuACK passes them. Each variant is other code; a GEMM has 24."""
     from cutlass import BFloat16 as B
+    from cutlass import Float16
     from quack.rounding import RoundingMode
 
     if name == "softmax":
         return B, B, 256 + 64 * variant
     if name == "rmsnorm":
         return B, B, None, B, None, None, 1024 + 256 * variant, False, False, False, False, 0.0
-    tile, cluster = (128, (128, 64, 96, 192)[variant % 4]), ((1, 1, 1), (2, 1, 1), (1, 2, 1))[variant // 4]
-    given = (B, B, B, None, "k", "k", "n", None, tile, cluster, False, True, False, None, None, 0, 0, 0, False, ())
+    tile, cluster = (128, (128, 64, 96, 192)[variant % 4]), ((1, 1, 1), (2, 1, 1), (1, 2, 1))[variant // 4 % 3]
+    dtype = (B, Float16)[variant // 12]
+    given = (
+        dtype,
+        dtype,
+        dtype,
+        None,
+        "k",
+        "k",
+        "n",
+        None,
+        tile,
+        cluster,
+        False,
+        True,
+        False,
+        None,
+        None,
+        0,
+        0,
+        0,
+        False,
+        (),
+    )
     given += (False, False, False, False, False, (9, 0), RoundingMode.RN, 0, None)
     bound = inspect.signature(function(name, "bare")).bind(*given)
     bound.apply_defaults()

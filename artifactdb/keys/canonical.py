@@ -6,6 +6,7 @@ other type is an object with a single tag, such as `{"list":[1,2]}`. `docs/keys.
 
 import dataclasses
 import enum
+import functools
 import math
 import os
 import sys
@@ -158,7 +159,7 @@ class Encoder:
 
     def _fields(self, names: Sequence[str], values: Iterable[object], prefix: str = ".") -> str:
         texts = self._each(values, lambda index: prefix + names[index])
-        return "{" + ",".join([f'"{name}":{text}' for name, text in zip(names, texts, strict=True)]) + "}"
+        return _object_template(tuple(names)) % tuple(texts)
 
     def _typed(self, tag: str, cls: type, *texts: str) -> str:
         self.referents[cls] = None
@@ -216,6 +217,11 @@ def _array(texts: Iterable[str]) -> str:
     return f"[{','.join(texts)}]"
 
 
+@functools.lru_cache(maxsize=1024)
+def _object_template(names: tuple[str, ...]) -> str:
+    return "{" + ",".join(f'"{name}":%s' for name in names) + "}"
+
+
 def _integer(value: int) -> str:
     # Python refuses to print a huge int in decimal, and JSON readers round it.
     return str(value) if value.bit_length() <= 64 else _tag("int", f'"{value:#x}"')
@@ -243,7 +249,7 @@ def _bytes(value: bytes) -> str:
 
 
 _SCALARS: dict[type, Callable[[Any], str]] = {
-    type(None): lambda _: "null",
+    type(None): {None: "null"}.__getitem__,
     bool: {True: "true", False: "false"}.__getitem__,
     int: _integer,
     float: _float,
