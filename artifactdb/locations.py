@@ -9,6 +9,7 @@ import os
 import stat
 import tempfile
 from collections.abc import Callable, Iterator
+from contextlib import suppress
 from pathlib import Path
 
 import platformdirs
@@ -86,7 +87,11 @@ def _can_hold(path: Path) -> bool:
 
 def _statuses(path: Path) -> list[os.stat_result]:
     """The status of `path` and, if it is a link, of its target."""
-    return [read(path) for read, exists in ((os.lstat, os.path.lexists), (os.stat, os.path.exists)) if exists(path)]
+    statuses = []
+    for read in (os.lstat, os.stat):
+        with suppress(OSError):
+            statuses.append(read(path))
+    return statuses
 
 
 def _not_private(path: Path) -> UnwritableError:

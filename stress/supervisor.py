@@ -67,6 +67,8 @@ def supervise(plan: Plan) -> Run:
         workers[seat].kill()
         workers[seat].join()
         stopped.pop(seat, None)
+        if workers[seat].exitcode not in (0, -signal.SIGKILL):
+            journal.note(plan.folder, "errors", f"a worker ended with the status {workers[seat].exitcode}")
 
     workers, stopped = [start(seat) for seat in range(plan.processes)], {}
     try:

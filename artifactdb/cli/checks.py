@@ -20,7 +20,7 @@ from artifactdb.keys.toolchains import cute
 from artifactdb.loaders import extraction
 from artifactdb.processes import Process
 from artifactdb.records import Selection
-from artifactdb.repository import reports, revisions, rows
+from artifactdb.repository import files, reports, revisions, rows
 from artifactdb.repository.database import Absent, Database
 from artifactdb.repository.opening import open_local
 from artifactdb.repository.remote import RemoteRepository
@@ -119,7 +119,7 @@ def _file_system(file: Path, needs_writing: bool) -> Iterator[Check]:
     yield Check("file system", f"{mount.type}{', on the network' if mount.is_network else ''}", remedy)
     status = os.statvfs(folder)
     free, remedy = status.f_bavail * status.f_frsize, None
-    is_writable = os.access(folder, os.W_OK) and (os.access(file, os.W_OK) or not file.exists())
+    is_writable = files.may_write(folder) and files.may_write(file)
     if needs_writing and not is_writable:
         remedy = "Nothing new can be stored. Fix the permissions, or set ARTIFACTDB_MODE=read-only."
     elif needs_writing and free < _LOW_SPACE_BYTES:

@@ -357,8 +357,7 @@ class Database:
         channel.connection = connection
 
     def _may_write(self) -> bool:
-        file_is_writable = os.access(self.path, os.W_OK, effective_ids=True) or not self.path.exists()
-        return self.writable and file_is_writable and os.access(self.path.parent, os.W_OK, effective_ids=True)
+        return self.writable and files.may_write(self.path) and os.access(self.path.parent, os.W_OK, effective_ids=True)
 
     def _file_state(self) -> list[Any]:
         """Something that changes with every write to the store."""

@@ -7,6 +7,7 @@ the main file by name alone, so nobody may open a store while those names change
 
 import enum
 import fcntl
+import functools
 import os
 import sqlite3
 import stat
@@ -132,6 +133,12 @@ def folder_lock(path: Path, mode: int) -> Iterator[None]:
         yield
     finally:
         os.close(folder)
+
+
+def may_write(path: Path) -> bool:
+    """Whether `path` is writable or absent. Another process may create it or set it aside between two looks."""
+    is_writable = functools.partial(os.access, path, os.W_OK, effective_ids=True)
+    return is_writable() or not path.exists() or is_writable()
 
 
 def size_of(path: Path, suffix: str = "") -> int:

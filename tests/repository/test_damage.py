@@ -16,6 +16,21 @@ from artifactdb.repository import files
 from tests.support import flip, never, on_own_mount, python, sql
 
 
+def test_a_file_that_appears_while_it_is_looked_at_is_not_called_read_only(path, monkeypatch):
+    access = os.access
+
+    def lose_the_race(name, *args, **options):
+        answer = access(name, *args, **options)
+        if name == path and not answer:
+            python("import sys, artifactdb; artifactdb.Store(sys.argv[1]).close()", path)
+        return answer
+
+    monkeypatch.setattr(os, "access", lose_the_race)
+    with Store(path, strict=True) as store:
+        store.put(("key",), b"value")
+        assert store.get(("key",)) == b"value"
+
+
 def test_32_processes_create_one_file_30_times(tmp_path):
     code = """
         import sys, artifactdb
