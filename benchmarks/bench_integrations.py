@@ -18,7 +18,7 @@ from typing import Any
 from benchmarks.harness import disk_usage, in_fresh_process, print_table, verdict
 from tests import flydsl_support
 
-ROUNDS = 3
+ROUNDS = 7
 STARTS = 40
 SIDES = ("own", "store")
 
