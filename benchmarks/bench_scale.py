@@ -29,8 +29,14 @@ def fill(path: Path, start: int, stop: int, size: int) -> None:
             store.put((f"kernel{number % 50}", number), random.randbytes(size))
 
 
-def hit_seconds(path: str, count: int, layers: list[str]) -> float:
+def hit_seconds(path: str, count: int, layers: list[str], in_page_cache: bool = True) -> float:
     """This thread's median CPU time for a hit on a random key."""
+    with open(layers[0] if layers else path, "rb") as file:
+        while file.read(2**20):
+            pass
+        if not in_page_cache:
+            os.fsync(file.fileno())
+            os.posix_fadvise(file.fileno(), 0, 0, os.POSIX_FADV_DONTNEED)
     store, times = Store(path, layers=layers, strict=True), []
     for number in random.sample(range(count), 1000):
         started = time.thread_time()
@@ -61,6 +67,7 @@ def hits(folder: Path, stores: dict[int, Path]) -> None:
     cases = {
         "quiet": (str(small), SIZES[0], []),
         f"Among {SIZES[-1]:,} entries": (str(large), SIZES[-1], []),
+        "The same, with the file not in the page cache": (str(large), SIZES[-1], [], False),
         "From a layer": (str(folder / "empty.db"), SIZES[0], [str(folder / "layer.db")]),
     }
     rounds = [{label: in_fresh_process(hit_seconds, *case) for label, case in cases.items()} for _ in range(ROUNDS)]
@@ -77,7 +84,7 @@ def hits(folder: Path, stores: dict[int, Path]) -> None:
         ["A hit's CPU time", f"Quiet, among {SIZES[0]:,}", "This case", "Ratio", "Target", ""],
         [
             [label, f"{quiet * 1e6:.0f} µs", f"{seconds * 1e6:.0f} µs", *verdict(seconds / quiet, at_most=target)]
-            for (label, seconds), target in zip(times.items(), (1.3, 1.2, 2), strict=True)
+            for (label, seconds), target in zip(times.items(), (1.3, 1.3, 1.2, 2), strict=True)
         ],
     )
 
