@@ -10,7 +10,7 @@ from typing import Any
 from artifactdb import kinds
 from artifactdb.errors import DamageError, SourceChangedError, StoreError
 from artifactdb.keys import toolchains
-from artifactdb.keys.display import named_arguments, shown
+from artifactdb.keys.display import escaped, named_arguments, shortened, shown
 from artifactdb.keys.target import device_of
 from artifactdb.records import ANY_ARCH, Miss, Neighbour, timestamp
 from artifactdb.repository.layers import Readable
@@ -137,7 +137,7 @@ def _source_differences(request: Request, file: Readable, other: Neighbour) -> l
         before, now = old.get(group) if isinstance(old, dict) else None, new[group]
         if before is not None and before != now:
             names = sorted(name for name in {*before, *now} if before.get(name) != now.get(name))
-            return [Difference("sources", _printable(name), before.get(name), now.get(name)) for name in names]
+            return [Difference("sources", escaped(name), before.get(name), now.get(name)) for name in names]
     return [Difference("sources", "the source", other.address.fingerprint, request.address.fingerprint)]
 
 
@@ -151,7 +151,7 @@ def _compare(part: str, path: str, old: Any, new: Any) -> Iterator[Difference]:
             yield from _compare(part, inner, old_members.get(name, _ABSENT), new_members.get(name, _ABSENT))
     elif _text(old) != _text(new):
         name = f"{part}{path}" if not path or path.startswith("[") else path
-        yield Difference(part, _printable(name), _shown(old), _shown(new))
+        yield Difference(part, escaped(name), _shown(old), _shown(new))
 
 
 def _members(value: Any) -> dict[str, Any] | None:
@@ -173,18 +173,11 @@ _TAGS |= {"numpy", "numpy.dtype", "torch.dtype", "torch.device", "torch.Size"}
 
 
 def _shown(value: Any) -> str | None:
-    if value is _ABSENT:
-        return None
-    text = shown(value)
-    return _printable(text if len(text) <= _MAX_VALUE else f"{text[:_MAX_VALUE]}...")
+    return None if value is _ABSENT else escaped(shortened(shown(value), _MAX_VALUE))
 
 
 def _text(value: Any) -> str:
     return "" if value is _ABSENT else json.dumps(value, ensure_ascii=False)
-
-
-def _printable(text: str) -> str:
-    return text if text.isprintable() else repr(text)[1:-1]
 
 
 def _parse(text: str) -> Any:

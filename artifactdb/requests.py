@@ -6,7 +6,7 @@ from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 from artifactdb.errors import SettingError
-from artifactdb.keys.display import described, shown_arguments
+from artifactdb.keys.display import described, escaped, shortened, shown_arguments
 from artifactdb.keys.fingerprint import Fingerprint, combine
 from artifactdb.keys.target import device_of
 from artifactdb.matching import Matcher
@@ -49,8 +49,7 @@ class Request:
     def label(self) -> str:
         """The request, for a message. Control characters in a key stay text."""
         text = f"{self.name}({shown_arguments(self.recipe().arguments)})" if self.recipe else described(self.key)
-        text = text if len(text) <= _MAX_NAME else f"{text[:_MAX_NAME]}..."
-        return text if text.isprintable() else repr(text)[1:-1]
+        return escaped(shortened(text, _MAX_NAME))
 
     @property
     def cuda_version(self) -> str | None:

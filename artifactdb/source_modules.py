@@ -9,7 +9,7 @@ from collections.abc import Callable
 from importlib.machinery import ModuleSpec
 from types import CodeType, ModuleType, TracebackType
 
-_PREFIX = "artifactdb_source_"
+PREFIX = "artifactdb_source_"
 
 # Module name -> text.
 _texts: dict[str, str] = {}
@@ -39,7 +39,7 @@ def compiled(text: str) -> CodeType:
 
 
 def _name_for(text: str) -> str:
-    return _PREFIX + hashlib.sha256(text.encode()).hexdigest()
+    return PREFIX + hashlib.sha256(text.encode()).hexdigest()
 
 
 class _Name(str):
@@ -82,7 +82,7 @@ class _Importer:
 
 
 def _print_uncaught(kind: type[BaseException], error: BaseException, trace: TracebackType | None) -> None:
-    ours = any(frame.f_code.co_filename.startswith(_PREFIX) for frame, _ in traceback.walk_tb(trace))
+    ours = any(frame.f_code.co_filename.startswith(PREFIX) for frame, _ in traceback.walk_tb(trace))
     (traceback.print_exception if ours else sys.__excepthook__)(kind, error, trace)
 
 

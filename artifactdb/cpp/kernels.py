@@ -1,7 +1,5 @@
 """The Triton kernels behind a wrapper's stubs, and their compilation for a launch that no cubin fits."""
 
-import functools
-import os
 from collections.abc import Iterable
 from dataclasses import dataclass, replace
 from typing import Any
@@ -12,6 +10,7 @@ from artifactdb.cpp.signatures import Launch, Pointer, Unsupported
 from artifactdb.errors import SettingError
 from artifactdb.forks import lazy_import
 from artifactdb.keys import toolchains
+from artifactdb.keys.toolchains.triton import version as triton_version
 
 # The options of a compiled kernel that also hold for the launches which it does not fit.
 _KEPT_OPTIONS = (
@@ -162,19 +161,10 @@ def triton_stamp() -> dict[str, object]:
     options = _backend(90)[1].parse_options({"debug": triton.knobs.runtime.debug})
     variables = lazy_import("triton._C.libtriton").get_cache_invalidating_env_vars()
     return {
-        "triton": _triton_version(),
+        "triton": triton_version(),
         "options": options.hash()[:16],
         "env": variables | toolchains.variables(_PTXAS_VARIABLES),
     }
-
-
-@functools.cache
-def _triton_version() -> str:
-    """A nightly's commit is only in the name of its metadata folder, which is quicker to list than to read."""
-    triton = lazy_import("triton")
-    folders = os.listdir(os.path.dirname(triton.__path__[0]))
-    releases = {name.removesuffix(".dist-info").partition("-")[2] for name in folders if "triton-" in name}
-    return str(max((each for each in releases if each.startswith(triton.__version__)), default=triton.__version__))
 
 
 def _backend(capability: int) -> tuple[Any, Any]:

@@ -37,7 +37,7 @@ def attach_workers(tasks: Any) -> None:
     def task(
         kernel_name: str, source_code: str, main_suffix: str, extra_env: Any, precompile_metadata: Any = None
     ) -> Any:
-        is_useful = precompile_metadata and lookups.is_building(lookups.open_store("inductor"))
+        is_useful = precompile_metadata and lookups.open_store("inductor").mode.builds_to_disk
         return own(kernel_name, source_code, main_suffix, extra_env, precompile_metadata if is_useful else None)
 
     setattr(tasks, own.__name__, task)

@@ -74,13 +74,9 @@ def look_up(store: Store, key: Key) -> Lookup:
 
 def discard(store: Store, key: Key) -> None:
     """Delete an entry that its library is about to build again, where the mode lets the new one be stored."""
-    if is_building(store):
+    if store.mode.builds_to_disk:
         with suppress(StoreError, UnsupportedKeyError):  # The look-up that follows reports it.
             store.delete(key)
-
-
-def is_building(store: Store) -> bool:
-    return store.mode in ("normal", "compile-only")
 
 
 def switches(*variables: str) -> dict[str, str]:

@@ -100,7 +100,7 @@ class _Kernels:
         key = self._name, arguments | lookups.arch_switch(store, "QUACK_ARCH") | lookups.switches(*_SWITCHES)
 
         pool = self._state.async_compile.get_active_pool()
-        if pool is not None and lookups.is_building(store):
+        if pool is not None and store.mode.builds_to_disk:
             with suppress(UnsupportedKeyError):  # No worker could hand such a kernel over.
                 if (kernel := store.get(key)) is not None:
                     return kernel

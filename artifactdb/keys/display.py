@@ -65,6 +65,15 @@ def shown(value: Any) -> str:
     return repr(value)
 
 
+def shortened(text: str, limit: int) -> str:
+    return text if len(text) <= limit else f"{text[:limit]}..."
+
+
+def escaped(text: str) -> str:
+    """For a message, in which control characters must stay text."""
+    return text if text.isprintable() else repr(text)[1:-1]
+
+
 def _short(qualified: str) -> str:
     return qualified.rpartition(":")[2]
 

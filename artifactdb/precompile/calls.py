@@ -13,6 +13,7 @@ from typing import Any
 from artifactdb import overrides
 from artifactdb.decorator import Calls
 from artifactdb.errors import ArtifactDBWarning, SettingError
+from artifactdb.keys.display import shortened
 from artifactdb.keys.target import ArchSource
 from artifactdb.precompile import targets, transport
 from artifactdb.precompile.jobs import Arguments, Job, Launch
@@ -118,7 +119,7 @@ def _loaded(data: bytes, function: object) -> Arguments:
 def _label(name: str, args: tuple[Any, ...], kwargs: dict[str, Any]) -> str:
     shown = _Brief().repr
     listed = ", ".join([*map(shown, args), *(f"{keyword}={shown(value)}" for keyword, value in kwargs.items())])
-    return f"{name}({listed if len(listed) <= _MAX_LABEL else f'{listed[:_MAX_LABEL]}...'})"
+    return f"{name}({shortened(listed, _MAX_LABEL)})"
 
 
 class _Brief(reprlib.Repr):

@@ -19,7 +19,7 @@ from artifactdb import source_modules
 from artifactdb.keys import bytecode, decoding, modules
 from artifactdb.keys.canonical import qualified_name
 from artifactdb.keys.decoding import RebuildError
-from artifactdb.keys.display import shown_arguments
+from artifactdb.keys.display import shortened, shown_arguments
 from artifactdb.keys.fingerprint import Source
 from artifactdb.keys.target import ArchSource
 from artifactdb.precompile.jobs import Arguments, Job, Launch
@@ -29,7 +29,6 @@ from artifactdb.precompile.scripts import Script, import_module, loader
 from artifactdb.precompile.transport import own_calls
 from artifactdb.records import Recipe
 
-_SOURCE_MODULE = "artifactdb_source_"
 _MAX_LABEL = 300
 
 
@@ -62,7 +61,7 @@ def plan(recipe: Recipe, sources: Mapping[str, str]) -> Plan:
         obstacle, digests = decoding.obstacle(named), _source_digests(named)
     except (ValueError, TypeError, AttributeError, RecursionError):
         return Plan(recipe, f"{name}(?)", "Its arguments are damaged.")
-    label = f"{name}({arguments if len(arguments) <= _MAX_LABEL else f'{arguments[:_MAX_LABEL]}...'})"
+    label = f"{name}({shortened(arguments, _MAX_LABEL)})"
     if not obstacle and not sources.keys() >= digests:
         obstacle = "It names a SourceModule that is not in the store any more."
     return Plan(recipe, label, obstacle, () if obstacle else tuple(sources[digest] for digest in sorted(digests)))
@@ -95,7 +94,7 @@ def _named_by(recipe: Recipe) -> list[Any]:
 
 def _source_digests(named: list[Any]) -> set[str]:
     found = (name.partition(":")[0] for _, name in decoding.names_in(named))
-    return {module.removeprefix(_SOURCE_MODULE) for module in found if module.startswith(_SOURCE_MODULE)}
+    return {module.removeprefix(source_modules.PREFIX) for module in found if module.startswith(source_modules.PREFIX)}
 
 
 def _launch(root: str, arch: str | None, is_forced: bool, store: Path) -> Launch:

@@ -3,6 +3,8 @@
 from dataclasses import dataclass
 from typing import Literal
 
+from artifactdb.keys.display import escaped
+
 Status = Literal["built", "present", "failed"]
 
 _MAX_SHOWN = 10
@@ -59,7 +61,7 @@ class BuildReport:
         lines = [f"{each.label}{f' for {each.arch}' if each.arch else ''}: {each.error}" for each in failed]
         if len(lines) > _MAX_SHOWN:
             lines[_MAX_SHOWN:] = [f"and {len(lines) - _MAX_SHOWN:,} more"]
-        return "\n  ".join([self.summary, *(line if line.isprintable() else repr(line)[1:-1] for line in lines)])
+        return "\n  ".join([self.summary, *map(escaped, lines)])
 
     def __repr__(self) -> str:
         return f"<BuildReport: {self.summary}>"

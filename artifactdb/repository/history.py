@@ -6,7 +6,7 @@ from dataclasses import asdict, fields
 
 import sqlalchemy as sa
 
-from artifactdb.records import Address, Miss, Neighbour, Removal, Selection, Variant, timestamp
+from artifactdb.records import ANY_ARCH, Address, Miss, Neighbour, Removal, Selection, Variant, timestamp
 from artifactdb.repository import packing
 from artifactdb.repository.patterns import has_name
 from artifactdb.repository.schema import artifacts, fingerprints, misses, removals
@@ -47,7 +47,7 @@ def neighbours(sql: sa.Connection, address: Address, name: str) -> list[Neighbou
 
 def removal(sql: sa.Connection, address: Address, arch: str | None) -> Removal | None:
     for removed_arch, reason, at in sql.execute(_REMOVALS, asdict(address)).all():
-        if removed_arch == "any" or (removed_arch or "").rstrip("af") == (arch or "").rstrip("af"):
+        if removed_arch == ANY_ARCH or (removed_arch or "").rstrip("af") == (arch or "").rstrip("af"):
             return Removal(reason, at)
     return None
 

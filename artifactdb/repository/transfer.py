@@ -50,8 +50,15 @@ def next_batch(sql: sa.Connection, selection: Selection, after: int) -> list[Row
 
 
 def batches(sql: sa.Connection, selection: Selection) -> Iterator[list[Row]]:
+    return batches_through(lambda work: work(sql), selection)
+
+
+def batches_through(
+    read: Callable[[Callable[[sa.Connection], list[Row]]], list[Row]], selection: Selection
+) -> Iterator[list[Row]]:
+    """The selected rows. `read` runs each batch's query, and so can give each a transaction of its own."""
     after = 0
-    while batch := next_batch(sql, selection, after):
+    while batch := read(partial(next_batch, selection=selection, after=after)):
         yield batch
         after = batch[-1]["id"]
 

@@ -1,7 +1,7 @@
 """Checking, repairing and thinning out a whole store, in short transactions so that jobs go on using it."""
 
 import sqlite3
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import closing, suppress
 from dataclasses import dataclass, field
 from functools import partial
@@ -52,13 +52,12 @@ def verify(path: Path, progress: Progress) -> Findings:
         ids = []
         with suppress(DamageError):  # The entries on other pages are still worth saving.
             ids = store.read(lambda channel: reports.ids(channel.sql, Selection()), sqlalchemy=True)
-        for start in range(0, len(ids), _BATCH):
-            for row_id, verdict in check_all(ids[start : start + _BATCH]).items():
+        for batch in _in_steps(ids, progress):
+            for row_id, verdict in check_all(batch).items():
                 if verdict:
                     findings.damaged[row_id] = verdict
                 else:
                     findings.sound.append(row_id)
-            progress(min(start + _BATCH, len(ids)), len(ids))
     return findings
 
 
@@ -75,10 +74,9 @@ def replace_file(store: Database, sound: Sequence[int], progress: Progress) -> t
 
     store.write(lambda channel: None)
     with closing(Database(aside, writable=False)) as source:
-        for start in range(0, len(sound), _BATCH):
+        for batch in _in_steps(sound, progress):
             with suppress(DamageError):
-                saved += source.read(partial(copy, sound[start : start + _BATCH]), sqlalchemy=True)
-            progress(min(start + _BATCH, len(sound)), len(sound))
+                saved += source.read(partial(copy, batch), sqlalchemy=True)
     return aside, saved
 
 
@@ -89,11 +87,17 @@ def remove(store: Database, ids: Sequence[int], reason: str, progress: Progress)
         rows.remove(channel.sql, batch, reason)
 
     with suppress(Absent):
-        for start in range(0, len(ids), _BATCH):
-            store.write(partial(delete, ids[start : start + _BATCH]), sqlalchemy=True, create=False)
-            progress(min(start + _BATCH, len(ids)), len(ids))
+        for batch in _in_steps(ids, progress):
+            store.write(partial(delete, batch), sqlalchemy=True, create=False)
         store.write(_sweep, sqlalchemy=True, create=False)
         space.shrink(store)
+
+
+def _in_steps(ids: Sequence[int], progress: Progress) -> Iterator[Sequence[int]]:
+    """Batches of `ids`. Each is reported once the caller is done with it."""
+    for start in range(0, len(ids), _BATCH):
+        yield ids[start : start + _BATCH]
+        progress(min(start + _BATCH, len(ids)), len(ids))
 
 
 def _sweep(channel: Channel) -> None:

@@ -2,10 +2,10 @@
 
 import triton
 import triton.language as tl
-from triton.backends.compiler import GPUTarget
 from triton.compiler import ASTSource
 
 import artifactdb.cpp
+from tests.triton_kernels import HOPPER, matmul
 
 TILES = {"TILE_M": 128, "TILE_N": 128, "TILE_K": 64}
 
@@ -18,18 +18,6 @@ def add(x, y, out, n, BLOCK: tl.constexpr):
     if y is not None:
         total += tl.load(y + offsets, offsets < n)
     tl.store(out + offsets, total, offsets < n)
-
-
-@triton.jit
-def matmul(a, b, c, n, k, TILE_M: tl.constexpr, TILE_N: tl.constexpr, TILE_K: tl.constexpr):
-    """c = a @ b, for row-major matrices that the tiles divide."""
-    rows = tl.program_id(0) * TILE_M + tl.arange(0, TILE_M)[:, None]
-    columns = tl.program_id(1) * TILE_N + tl.arange(0, TILE_N)[None, :]
-    total = tl.zeros((TILE_M, TILE_N), tl.float32)
-    for start in range(0, k, TILE_K):
-        depth = start + tl.arange(0, TILE_K)
-        total = tl.dot(tl.load(a + rows * k + depth[None, :]), tl.load(b + depth[:, None] * n + columns), total)
-    tl.store(c + rows * n + columns, total.to(c.dtype.element_ty))
 
 
 @triton.jit
@@ -77,7 +65,7 @@ def compiled(function, types, constants, aligned, **options):
     signature = dict(zip(function.arg_names, [*types, *["constexpr"] * len(constants)], strict=True))
     attributes = {(index,): [["tt.divisibility", 16]] for index in aligned}
     source = ASTSource(function, signature, constants, attributes)
-    return triton.compile(source, target=GPUTarget("cuda", 90, 32), options=options)
+    return triton.compile(source, target=HOPPER, options=options)
 
 
 def compiled_matmul(**options):

@@ -39,6 +39,7 @@ def test_stubs_launch_the_cubin_that_fits_and_later_processes_need_no_build(step
     # In another folder, Triton makes other bytes of the same kernels.
     moved = tmp_path / "moved"
     shutil.copytree(ROOT / "tests" / "cpp", moved / "tests" / "cpp", ignore=shutil.ignore_patterns("__pycache__"))
+    shutil.copy(ROOT / "tests" / "triton_kernels.py", moved / "tests")
     write(moved / "tests" / "__init__.py", "")
     step("later_process", cwd=moved, ARTIFACTDB_MODE="frozen", PATH="", TRITON_CACHE_DIR=moved / "triton")
     assert {cubin.name for cubin in moved.rglob("*.cubin")} == {"matmul.cubin"}

@@ -5,7 +5,7 @@ lock, which running jobs need.
 """
 
 import time
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from functools import partial
 
 import sqlalchemy as sa
@@ -30,7 +30,7 @@ def push(local: LocalRepository, server: Server, selection: Selection, progress:
 
     write(lambda sql: None)  # Sets the database up, or fails before any work is done.
     done, total = Transfer(), local.query(partial(rows.totals, selection=selection), Stats()).entries
-    for batch in _batches(lambda work: local.query(work, []), selection):
+    for batch in transfer.batches_through(lambda work: local.query(work, []), selection):
         for row in batch:
             if server.read(partial(transfer.has, row=row, is_sound=entries.is_sound), False, bulk=True):
                 done += Transfer(present=1)
@@ -59,7 +59,7 @@ def pull(server: Server, local: LocalRepository, selection: Selection, progress:
             f"The selected entries take {totals.stored_bytes:,} bytes, and the store's limit is {local.max_size:,}. "
             "Pull fewer, with --arch, --namespace or --used-within, or raise ARTIFACTDB_MAX_SIZE."
         )
-    for batch in _batches(lambda work: server.read(work, [], bulk=True), selection):
+    for batch in transfer.batches_through(lambda work: server.read(work, [], bulk=True), selection):
         parcels = []
         for row in batch:
             if local.query(partial(transfer.has, row=row), False):
@@ -74,15 +74,6 @@ def pull(server: Server, local: LocalRepository, selection: Selection, progress:
     if new := transfer.new_recipes(server.read(recipes.listed, [], bulk=True), local.all_recipes(), selection):
         local.database.write(lambda channel: _note(new, channel.sql), sqlalchemy=True)
     return done
-
-
-def _batches(
-    read: Callable[[Callable[[sa.Connection], list[Row]]], list[Row]], selection: Selection
-) -> Iterator[list[Row]]:
-    after = 0
-    while batch := read(partial(transfer.next_batch, selection=selection, after=after)):
-        yield batch
-        after = batch[-1]["id"]
 
 
 def _fetch(row: Row, sql: sa.Connection) -> tuple[Parcel | None, Transfer]:
