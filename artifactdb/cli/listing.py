@@ -27,7 +27,6 @@ from artifactdb.selections import select
 if TYPE_CHECKING:
     from artifactdb.repository.local import LocalRepository
 
-_BATCH = 500
 _MAX_LABEL = 100
 
 Order = StrEnum("Order", ["id", "name", "size", "compile", "hits", "used"])
@@ -67,9 +66,10 @@ def ls(
 def entries(store: "LocalRepository", ids: Sequence[int]) -> Iterator[Entry]:
     """Each batch is its own transaction, so a pager that waits on this output holds up no writer."""
     from artifactdb.repository import reports
+    from artifactdb.repository.rows import in_batches
 
-    for start in range(0, len(ids), _BATCH):
-        yield from store.listed(partial(reports.entries_by_id, wanted=ids[start : start + _BATCH]))
+    for batch in in_batches(ids):
+        yield from store.listed(partial(reports.entries_by_id, wanted=batch))
 
 
 def print_entries(store: "LocalRepository", ids: Sequence[int]) -> None:
