@@ -18,7 +18,7 @@ def verify(
     as_json: JsonOption = False,
 ) -> None:
     """Check the file and every blob. Nothing is executed."""
-    from artifactdb.repository import upkeep
+    from artifactdb.repository import recovery, upkeep
     from artifactdb.repository.opening import open_local
 
     # Trouble is not raised here: finding it is the job.
@@ -26,7 +26,14 @@ def verify(
     with closing(open_local(settings, lambda error: None, create=False)) as store:
         file = store.database.path
     with output.progress_bar("Verifying") as progress:
-        found = upkeep.verify(file, progress)
+        try:
+            found = upkeep.verify(file, progress)
+        except UnwritableError:
+            # Without safe locks, a live writer's journal looks like a dead one's.
+            if not (repair and mount_of(file).locks_reach_other_hosts):
+                raise
+            recovery.recover(file)
+            found = upkeep.verify(file, progress)
     is_damaged, outcome = bool(found.file or found.damaged), None
     if is_damaged and repair:
         if not mount_of(file).locks_reach_other_hosts:

@@ -27,8 +27,12 @@ def export(store: Database, path: Path, selection: Selection, overwrite: bool, p
         raise SettingError(f"{path} is the store itself. Name another file for the bundle.")
     if path.exists() and not overwrite:
         raise _exists(path)
-    if path.is_dir() or files.size_of(path, "-wal"):
-        raise SettingError(f"{path} is a folder, or a store in use. Name another file for the bundle.")
+    # SQLite would play another store's log or journal into the bundle.
+    if path.is_dir() or files.size_of(path, "-wal") or files.size_of(path, "-journal"):
+        raise SettingError(
+            f"{path} is a folder, or a store in use or with a -wal or -journal file left beside it. Name another "
+            "file for the bundle."
+        )
 
     def copy_all(target: sa.Connection, channel: Channel) -> Transfer:
         done, total = Transfer(), rows.totals(channel.sql, selection).entries
@@ -101,7 +105,7 @@ def _at_current_revision(path: Path) -> Iterator[Database]:
             return
         with tempfile.TemporaryDirectory(prefix="artifactdb-") as folder:
             with closing(sqlite3.connect(Path(folder, path.name))) as target:
-                bundle.read(lambda channel: channel.raw.backup(target))
+                bundle.read(lambda channel: channel.raw.backup(target), sqlalchemy=True)
             with closing(Database(Path(folder, path.name), writable=True)) as upgraded:
                 upgraded.write(lambda channel: None)
                 yield upgraded

@@ -19,8 +19,8 @@ from artifactdb import locations
 from artifactdb.errors import BusyError, DamageError, NotAStoreError, StoreError, UnwritableError
 from artifactdb.forks import lazy_import
 from artifactdb.mounts import mount_of
-from artifactdb.repository import files, revisions, wal
-from artifactdb.repository.channel import Channel
+from artifactdb.repository import files, recovery, revisions, wal
+from artifactdb.repository.channel import Channel, ChannelError
 from artifactdb.repository.files import State
 
 T = TypeVar("T")
@@ -92,7 +92,10 @@ class Database:
         return self._run(self._writer, lambda: files.set_aside(self.path, inode), PATIENCE_S)
 
     def read(self, work: Callable[[Channel], T], *, sqlalchemy: bool = False) -> T:
-        """Run `work` on one consistent view of the store, or raise `Absent`."""
+        """Run `work` on one consistent view of the store, or raise `Absent`.
+
+        Without `sqlalchemy`, `work` is a look-up, which verifies what it finds and gives None for a miss.
+        """
         return self._run(self._reader, lambda: self._read(work, sqlalchemy), PATIENCE_S)
 
     def write(
@@ -138,6 +141,17 @@ class Database:
         self._writer.close()
 
     def _read(self, work: Callable[[Channel], T], sqlalchemy: bool) -> T:
+        try:
+            return self._read_committed(work, sqlalchemy)
+        except (sqlite3.Error, ChannelError) as error:
+            if not recovery.is_needed(self.path, self._reader.unwrap(error)):
+                raise
+        found = recovery.read_regardless(self.path, self._reader, None if sqlalchemy else work)
+        if found is None:
+            raise Absent
+        return found
+
+    def _read_committed(self, work: Callable[[Channel], T], sqlalchemy: bool) -> T:
         channel = self._reader
         while True:
             if not self._is_current(channel):
@@ -294,7 +308,7 @@ class Database:
                 # Even a read-only connection makes side files. With an empty log, it needs none.
                 state = self._file_state()
                 # On a network mount the log is ignored: other hosts may truncate its index under our mapping.
-                has_log = files.size_of(self.path, "-wal") and not mount_of(self.path).is_network
+                has_log = wal.has_pages(self.path) and not mount_of(self.path).is_network
                 quiet = not has_log and not files.size_of(self.path, "-journal")
                 self._open(channel, "immutable=1" if quiet else "mode=ro")
                 channel.snapshot = state if quiet else None

@@ -88,7 +88,7 @@ def create(path: Path, *, private: bool) -> None:
             return
         if size_of(path) == 0:
             # Side files of a deleted or emptied store may still be in use, and so may its inode.
-            if _remove_side_files(path):
+            if remove_side_files(path):
                 path.unlink(missing_ok=True)
             path.touch(0o600 if private else 0o666)
         with closing(connect(path, "mode=rw")) as connection:
@@ -108,8 +108,15 @@ def set_aside(path: Path, inode: int) -> Path:
     with suppress(FileNotFoundError), folder_lock(path, fcntl.LOCK_EX):
         if path.stat().st_ino == inode:
             path.replace(aside)
-            _remove_side_files(path)
+            remove_side_files(path)
     return aside
+
+
+def remove_side_files(path: Path) -> bool:
+    found = [side for suffix in _SIDE_FILES if (side := Path(f"{path}{suffix}")).exists()]
+    for side in found:
+        side.unlink(missing_ok=True)
+    return bool(found)
 
 
 @contextmanager
@@ -172,13 +179,6 @@ def _was_a_store(path: Path, size: int) -> bool:
     if size < 512:
         return start.startswith(_SQLITE_MAGIC + PAGE_SIZE.to_bytes(2))
     return size % PAGE_SIZE == 0 and b"\0" in start and any(mark in start for mark in _MARKS)
-
-
-def _remove_side_files(path: Path) -> bool:
-    found = [side for suffix in _SIDE_FILES if (side := Path(f"{path}{suffix}")).exists()]
-    for side in found:
-        side.unlink(missing_ok=True)
-    return bool(found)
 
 
 def _not_a_store(path: Path, what: str) -> NotAStoreError:

@@ -55,7 +55,7 @@ class LocalRepository(Readable):
     def open(self, *, create: bool) -> None:
         """Check the file, and create or upgrade it if need be."""
         try:
-            self.database.read(lambda channel: None)
+            self.database.read(lambda channel: True)
         except Absent:
             if self.is_writable:
                 with suppress(Absent):

@@ -113,6 +113,8 @@ def _create_whole(path: Path, *, private: bool) -> None:
         draft.touch(0o600 if private else 0o666)
         with closing(files.connect(draft, "mode=rw")) as connection:
             files.initialise(connection)
+        if not path.exists():
+            files.remove_side_files(path)  # SQLite would play a deleted store's journal into this one.
         path.hardlink_to(draft)  # Unlike a rename, this fails if another host was first.
     finally:
         draft.unlink(missing_ok=True)

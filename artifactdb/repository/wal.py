@@ -15,6 +15,12 @@ KEPT_BYTES = 2**20
 CHECKPOINT_BYTES = 2 * 2**20
 # Past this, writers wait for the readers that keep the log from restarting.
 CROWDED_BYTES = 4 * 2**20
+_HEADER_BYTES = 32
+
+
+def has_pages(path: Path) -> bool:
+    """Whether the log holds more than its header. On a header alone, a reader that cannot write spins for 10 s."""
+    return files.size_of(path, "-wal") > _HEADER_BYTES
 
 
 def checkpoint(connection: sqlite3.Connection, path: Path, inode: int) -> None:
