@@ -113,9 +113,15 @@ class _Kernels:
         status, error = pool.poll(ticket)
         if status == "new":
             # A worker reports failure unless this path exists, and takes the part before "/./." for its cache folder.
-            with suppress(OSError):
+            try:
                 if pool.submit(ticket, self._fn, args, kwargs, f"{self._state.get_cache_path()}/./."):
                     status = "pending"
+            except OSError as cause:
+                message = (
+                    f"QuACK's workers cannot be started ({cause}), so this process compiles by itself. They need a "
+                    "writable QUACK_CACHE_DIR, and a TMPDIR with a short path."
+                )
+                warnings.warn(message, RuntimeWarning, stacklevel=4)
         if status == "pending":
             raise self._state.CompilePending(ticket, self._fn.__qualname__)
         if status == "failed":

@@ -4,6 +4,7 @@ import os
 import signal
 import subprocess
 import sys
+import tempfile
 import textwrap
 from pathlib import Path
 
@@ -46,11 +47,10 @@ def serve(folder, *modules):
 class Programs:
     """Runs scripts below `artifactdb run`, on the test's store and with each library's own cache in `own`."""
 
-    def __init__(self, request, folder, path):
+    def __init__(self, request, folder, temp, path):
         self.server = "_cute_server"
         self.own = folder / "own"
-        self.temp = folder / "temp"
-        self.temp.mkdir()
+        self.temp = temp
         self.variables = NO_GPU | {
             "ARTIFACTDB_PATH": path,
             "FLASH_ATTENTION_CUTE_DSL_CACHE_DIR": self.own / "flash-attn",
@@ -87,4 +87,6 @@ class Programs:
 
 @pytest.fixture
 def programs(request, tmp_path, path):
-    return Programs(request, tmp_path, path)
+    # Worker pools put a socket in TMPDIR. Its path may have 107 bytes, which leaves no room for `tmp_path`.
+    with tempfile.TemporaryDirectory(dir="/tmp", ignore_cleanup_errors=True) as temp:
+        yield Programs(request, tmp_path, Path(temp), path)

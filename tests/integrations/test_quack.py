@@ -174,6 +174,15 @@ def test_the_autotuner_compiles_in_its_pool_and_keeps_its_result(programs, path)
     assert programs.own_files() == []
 
 
+def test_a_pool_that_cannot_start_costs_a_warning_that_names_the_cause(programs, tmp_path):
+    (deep := tmp_path / ("x" * 108)).mkdir()
+    code = """
+        with pytest.warns(RuntimeWarning, match="workers cannot be started .AF_UNIX path too long"):
+            print(tuned(size=1), adder.cache_info().misses)
+    """
+    assert programs.forked(USE_ADDER, AUTOTUNED, code, QUACK_ARCH=90, TMPDIR=deep) == "3.0 3"
+
+
 def test_compile_only_stores_kernels_and_no_timings(programs, path):
     code = "with quack.cache.async_compile.suppress_pool(): print(tuned(size=1))"
     assert programs.forked(USE_ADDER, AUTOTUNED, code, ARTIFACTDB_MODE="compile-only") == "0.0"
