@@ -2,7 +2,7 @@
 
 import hashlib
 import json
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any
 
 from artifactdb.errors import SettingError
@@ -58,8 +58,8 @@ class Request:
     def sources(self) -> dict[str, dict[str, str]]:
         """What the fingerprint is made of, so that a later miss can name what changed."""
         return {
-            "files": {label: digest[:16] for each in self._fingerprints for label, digest in each.files},
-            "code": {label: text[-100:] for each in self._fingerprints for label, text in each.extra},
+            "files": _by_label((label, digest[:16]) for each in self._fingerprints for label, digest in each.files),
+            "code": _by_label((label, text[-100:]) for each in self._fingerprints for label, text in each.extra),
         }
 
     def serves(self, variant: Variant) -> bool:
@@ -85,3 +85,11 @@ def meta_json(meta: Mapping[str, Any] | None) -> str:
         return json.dumps(dict({} if meta is None else meta), allow_nan=False)
     except (TypeError, ValueError) as error:
         raise SettingError(f"meta= must be a dict of JSON values: {error}") from None
+
+
+def _by_label(parts: Iterable[tuple[str, str]]) -> dict[str, str]:
+    """Two folders may each hold a `kernel.cu`, and a change in either must show under that label."""
+    joined: dict[str, str] = {}
+    for label, text in dict.fromkeys(parts):
+        joined[label] = f"{joined[label]} {text}" if label in joined else text
+    return joined

@@ -52,6 +52,14 @@ def test_changed_new_and_deleted_files_are_named(path, tmp_path):
     )
 
 
+@pytest.mark.parametrize("edited", ["first", "second"])
+def test_an_edited_file_is_named_though_another_folder_has_its_namesake(path, tmp_path, edited):
+    folders = [write(tmp_path / name / "kernel.cu", name).parent for name in ("first", "second")]
+    Store(path, sources=folders).put("key", b"")
+    write(tmp_path / edited / "kernel.cu", "edited")
+    assert str(Store(path, sources=folders).explain("key")).endswith("entry 1: kernel.cu changed.")
+
+
 def test_damage_and_removal_are_named(store, path):
     store.put("key", b"value")
     flip(path, "blobs", "data")
