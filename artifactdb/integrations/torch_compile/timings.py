@@ -40,6 +40,23 @@ def attach_kernels(autotune_cache: Any) -> None:
             _put(_kernel_key(key), value)
 
     cache.get, cache.put = get, put
+    _keep_through_pickle(hooks.expect(autotune_cache, "Config"))
+
+
+def _keep_through_pickle(config_class: Any) -> None:
+    """Inductor marks the configuration that a coordinate descent ended at, and Triton drops that mark in unpickling.
+
+    So a kernel from a compile worker would descend again at every start, perhaps to a kernel that is not stored.
+    """
+    if own := getattr(config_class, "__setstate__", None):
+
+        @functools.wraps(own)
+        def set_state(self: Any, state: dict[str, Any]) -> None:
+            own(self, state)
+            if state.get("found_by_coordesc") and not common.is_off():
+                self.found_by_coordesc = True
+
+        config_class.__setstate__ = set_state
 
 
 def attach_choices(codecache: Any) -> None:

@@ -18,6 +18,7 @@ import pytest
 import torch
 from torch._inductor import config, remote_cache
 from torch._inductor.graph import GraphLowering
+from torch._inductor.runtime import autotune_cache
 from torch._inductor.utils import fresh_cache
 
 import artifactdb
@@ -219,6 +220,15 @@ def a_graph_that_cannot_be_unpickled_is_compiled_again():
     with unreadable, mock.patch.dict(os.environ, ARTIFACTDB_STRICT="0"), pytest.warns(artifactdb.ArtifactDBWarning):
         assert compiles() == 1
     assert (compiles("frozen"), len(stored_graphs())) == (0, 1)
+
+
+@scenario
+def the_end_of_a_descent_is_still_marked_when_it_comes_from_a_worker():
+    best = {"XBLOCK": 8, "num_warps": 2, "num_stages": 1, "configs_hash": "same", "found_by_coordesc": True}
+    found = autotune_cache._load_cached_autotuning(best, "same", [], {"coordinate_descent_tuning": True})
+    with container():
+        assert pickle.loads(pickle.dumps(found)).found_by_coordesc
+        assert not hasattr(pickle.loads(pickle.dumps(autotune_cache.Config({}))), "found_by_coordesc")
 
 
 if __name__ == "__main__":
