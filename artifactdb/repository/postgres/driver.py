@@ -10,16 +10,20 @@ import threading
 import time
 from collections.abc import Iterable, Sequence
 from contextlib import suppress
-from typing import Any, TypeVar
+from typing import TYPE_CHECKING, Any, TypeVar
 
 import psycopg
-import sqlalchemy as sa
 from psycopg.abc import PQGen
 from psycopg.adapt import PyFormat, Transformer
 from psycopg.pq import ExecStatus, Format, TransactionStatus
 from psycopg.waiting import Ready, Wait
 
-from artifactdb.system.forks import made_once
+from artifactdb.system.forks import Deferred, made_once
+
+if TYPE_CHECKING:
+    import sqlalchemy as sa
+else:  # Commands use it. A job does not.
+    sa = Deferred("sqlalchemy")
 
 T = TypeVar("T")
 
@@ -77,7 +81,7 @@ class Connection(psycopg.Connection[Any]):
         self._pid = os.getpid()
 
     @made_once
-    def sql(self) -> sa.Connection:
+    def sql(self) -> "sa.Connection":
         """The same connection for SQLAlchemy, which takes several round trips to get to know the server."""
         return sa.create_engine(
             "postgresql+psycopg://",

@@ -7,8 +7,7 @@ locks the address and the blobs that it will touch.
 import time
 import zlib
 from collections.abc import Iterable, Iterator, Sequence
-
-import sqlalchemy as sa
+from typing import TYPE_CHECKING
 
 from artifactdb.addresses import Address, Serves
 from artifactdb.errors import DamageError
@@ -18,10 +17,16 @@ from artifactdb.repository.postgres.driver import Rows, Statement, placeholders
 from artifactdb.repository.postgres.lookups import variant_of
 from artifactdb.repository.postgres.server import ADDRESS_LOCK, BLOB_LOCK, SOURCES_LOCK, Server, lock
 from artifactdb.repository.record import Record
-from artifactdb.repository.sql import revisions, transfer, values
-from artifactdb.repository.sql.schema import artifacts, blobs
-from artifactdb.repository.sql.transfer import Row
+from artifactdb.repository.sql import revisions, values
+from artifactdb.system.forks import Deferred
 from artifactdb.system.times import timestamp
+
+if TYPE_CHECKING:
+    import sqlalchemy
+
+    from artifactdb.repository.sql import transfer
+else:
+    transfer = Deferred("artifactdb.repository.sql.transfer")
 
 # Blobs share this many locks, since the server has room for only some thousands.
 _BLOB_LOCKS = 1024
@@ -31,9 +36,7 @@ _OCCUPANTS = """
     FROM artifacts WHERE namespace = $1 AND key_hash = $2 AND fingerprint = $3
 """
 
-_COLUMNS = [column.name for column in artifacts.c if column.name != "id"]
 _NEW_ID = "currval(pg_get_serial_sequence('artifacts', 'id'))"
-_ADD_ROW = f"INSERT INTO artifacts ({', '.join(_COLUMNS)}) VALUES ({placeholders(_COLUMNS)})"
 _ADD_MANIFEST = f"INSERT INTO manifests (artifact_id, checksum, body) VALUES ({_NEW_ID}, $1, $2)"
 _ATTACH = f"INSERT INTO artifact_blobs (artifact_id, digest) SELECT {_NEW_ID}, unnest($1::text[])"
 # A row that is right is not even locked. One that is wrong is repaired, also for the other entries that share it.
@@ -60,11 +63,7 @@ _DELETE_IF_UNUSED = """
     DELETE FROM blobs WHERE digest = ANY($1::text[])
     AND NOT EXISTS (SELECT FROM artifact_blobs WHERE artifact_blobs.digest = blobs.digest)
 """
-
-_SOUND_BLOBS = sa.select(sa.func.count()).where(
-    blobs.c.digest.in_(sa.bindparam("digests", expanding=True)),
-    blobs.c.digest == sa.func.encode(sa.func.sha256(blobs.c.data), "hex"),
-)
+_SOUND_BLOBS = "SELECT count(*) FROM blobs WHERE digest = ANY(%s::text[]) AND digest = encode(sha256(data), 'hex')"
 
 
 def publish(server: Server, record: Record, replaces: Serves, also: Sequence[Statement] = (), *, bulk: bool) -> bool:
@@ -76,7 +75,7 @@ def publish(server: Server, record: Record, replaces: Serves, also: Sequence[Sta
         yield from _locks(address, package.blobs)
         yield _OCCUPANTS, *address
         yield lock(SOURCES_LOCK, [lock_number(address.fingerprint)])
-        yield _ADD_ROW, *(row[name] for name in _COLUMNS)
+        yield f"INSERT INTO artifacts ({', '.join(row)}) VALUES ({placeholders(list(row))})", *row.values()
         yield _ADD_MANIFEST, packing.checksum(address, variant, package.manifest), package.manifest
         for digest, blob in package.blobs.items():
             yield _KEEP_BLOB, digest, blob
@@ -111,13 +110,13 @@ def recipe_row(server: Server, recipe: Recipe) -> Statement:
     return (_NOTE_RECIPE, *row) if server.revision == revisions.FIRST else (_NOTE_SIGNED_RECIPE, *row, recipe.signature)
 
 
-def is_damaged(sql: sa.Connection, row: Row) -> bool:
+def is_damaged(sql: "sqlalchemy.Connection", row: "transfer.Row") -> bool:
     """Check an entry's blobs where they lie, without downloading them."""
     try:
         digests = packing.digests_in(transfer.manifest_of(row))
     except DamageError:
         return True
-    return sql.scalar(_SOUND_BLOBS, {"digests": digests}) != len(digests)
+    return sql.exec_driver_sql(_SOUND_BLOBS, (digests,)).scalar() != len(digests)
 
 
 def removing(ids: Sequence[int]) -> Statement:

@@ -12,7 +12,6 @@ from itertools import chain
 from typing import TYPE_CHECKING, TypeVar
 
 import psycopg
-import sqlalchemy as sa
 from psycopg import errors
 
 from artifactdb.errors import StoreError, UnwritableError
@@ -21,14 +20,17 @@ from artifactdb.repository.breaker import UnusableError
 from artifactdb.repository.postgres.driver import Connection, Patience, Rows, Statement
 from artifactdb.repository.postgres.link import Link
 from artifactdb.repository.postgres.urls import Url
-from artifactdb.repository.sql import revisions, rows
+from artifactdb.repository.sql import revisions
 from artifactdb.repository.sqlite.filesystem import APPLICATION_ID
 from artifactdb.system.forks import Deferred
 
 if TYPE_CHECKING:
-    from artifactdb.repository.sql import migrate
+    import sqlalchemy as sa
+
+    from artifactdb.repository.sql import migrate, rows
 else:
-    migrate = Deferred("artifactdb.repository.sql.migrate")
+    sa = Deferred("sqlalchemy")
+    migrate, rows = (Deferred(f"artifactdb.repository.sql.{name}") for name in ("migrate", "rows"))
 
 T = TypeVar("T")
 U = TypeVar("U")
@@ -105,7 +107,7 @@ class Server:
 
         return self._run(attempt, None, writes=for_writing, bulk=bulk)
 
-    def read(self, work: Callable[[sa.Connection], T], absent: U) -> T | U:
+    def read(self, work: Callable[["sa.Connection"], T], absent: U) -> T | U:
         """Run a command's queries, outside a transaction. A database that has not been set up gives `absent`."""
 
         def attempt(connection: Connection) -> T | U:
@@ -190,8 +192,8 @@ class Server:
             for _ in range(_ATTEMPTS - 1):
                 try:
                     return work(connection)
-                except (psycopg.Error, sa.exc.DBAPIError) as raised:
-                    error = getattr(raised, "orig", raised)
+                except Exception as raised:
+                    error = getattr(raised, "orig", raised)  # SQLAlchemy wraps the driver's errors.
                     if not isinstance(error, (*_CHANGES, *_CONFLICTS)):
                         raise
                 connection.rollback()

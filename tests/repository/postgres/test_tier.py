@@ -46,6 +46,18 @@ def test_a_local_hit_needs_neither_the_network_nor_the_driver(host, relay):
     assert relay.connections == before
 
 
+def test_a_job_that_hits_and_misses_on_the_server_imports_no_sqlalchemy(host, database, path):
+    host().put("old", b"code")
+    code = """
+        import sys, artifactdb
+        with artifactdb.Store(sys.argv[1], remote=sys.argv[2], strict=True) as store:
+            print(store.get_or_compile("old", None), store.get_or_compile("new", lambda: b"more"))
+        print("sqlalchemy" in sys.modules)
+    """
+    assert python(code, path, database.url(), ARTIFACTDB_JOB="job") == "b'code' b'more'\nFalse"
+    assert database.value("SELECT count(*) FROM artifacts") == 2
+
+
 def test_without_the_driver_a_miss_compiles_and_says_what_to_install(database, path):
     code = """
         import sys, warnings, artifactdb
