@@ -11,7 +11,7 @@ from rich.text import Text
 
 from artifactdb import Files, SourceModule, Store, cli
 from artifactdb.repository.sqlite import filesystem
-from tests.support import as_first_revision, environment, flip, hear, python, spawn, sql
+from tests.support import as_first_revision, environment, flip, hear, python, run, spawn, sql
 
 HOSTILE = "[bold]\x1b[2J\n'; DROP TABLE artifacts"
 
@@ -268,3 +268,10 @@ def test_help_imports_no_database_or_compiler():
         print({"sqlite3", "sqlalchemy", "alembic", "psycopg", "tvm_ffi", "torch", "cutlass", "triton"} & {*sys.modules})
     """
     assert python(code).endswith("set()")
+
+
+def test_starting_a_job_imports_no_other_command():
+    report = run(sys.executable, "-X", "importtime", "-m", "artifactdb", "run", "--", "true").stderr
+    imported = {line.rpartition("|")[2].strip() for line in report.splitlines()}
+    assert "artifactdb.cli.common" in imported
+    assert imported.isdisjoint({"artifactdb.cli.output", "rich.console", "sqlalchemy"})
