@@ -160,8 +160,9 @@ def parse_seconds(value: object) -> float:
 
 
 def parse_mode(value: object) -> Mode:
+    letters = "".join(str(value).lower().replace("-", " ").replace("_", " ").split())
     for mode in Mode:
-        if re.sub(r"[\s_-]", "", str(value).lower()) == mode.replace("-", ""):
+        if letters == mode.replace("-", ""):
             return mode
     raise ValueError(f"one of {', '.join(Mode)}")
 

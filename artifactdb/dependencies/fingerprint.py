@@ -115,12 +115,15 @@ def file_digest(path: str) -> str:
         stamp = (status.st_ino, status.st_size, status.st_ctime_ns)
         if (known := _digests.get(path)) and known[0] == stamp:
             return known[1]
-        with open(path, "rb") as file:
+        with open(path, "rb", buffering=0) as file:
             if path.endswith(".py"):  # Python reads all line ends alike, and skips a byte order mark.
                 digest = hashlib.sha256(file.read().removeprefix(b"\xef\xbb\xbf").replace(b"\r\n", b"\n"))
             else:
                 file.seek(16 if path.endswith(".pyc") else 0)  # The header has the time of the source.
-                digest = hashlib.file_digest(file, "sha256")
+                digest = hashlib.sha256()
+                # Unlike `hashlib.file_digest`, this clears no buffer, which takes longer than hashing a header.
+                while chunk := file.read(2**16):
+                    digest.update(chunk)
     except OSError:
         return "unreadable"
     if time.time_ns() - status.st_ctime_ns > _SETTLED_NS:

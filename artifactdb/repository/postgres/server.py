@@ -11,7 +11,6 @@ from dataclasses import dataclass
 from itertools import chain
 from typing import TYPE_CHECKING, TypeVar
 
-import psycopg
 from psycopg import errors
 
 from artifactdb.errors import StoreError, UnwritableError
