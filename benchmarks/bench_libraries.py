@@ -1,31 +1,25 @@
 """Each library's first call: in a new container below `artifactdb run --mode frozen`, and with its own folder kept.
 
-The programs run in tox's environment `libraries`. They compile for Hopper, and launch nothing.
+The programs run in tox's environment `libraries`. On a host with a GPU, others run, in this Python.
 """
 
 import statistics
+import sys
 import tempfile
 import textwrap
 from pathlib import Path
 
+from artifactdb.targets import nvidia
 from artifactdb.toolchains import cpp
+from benchmarks import library_jobs
 from benchmarks.harness import ROOT, print_table
-from tests.libraries import test_cupy, test_jax, test_tilelang
 from tests.libraries.conftest import BYTECODE
 from tests.support import compile_c, environment, run, write
 
-BIN = ROOT / ".tox/libraries/bin"
+HAS_GPU = nvidia.current_arch() is not None
+PYTHON = Path(sys.executable) if HAS_GPU else ROOT / ".tox/libraries/bin/python"
+PROGRAMS = library_jobs.ON_A_GPU if HAS_GPU else library_jobs.WITHOUT_A_GPU
 ROUNDS = 3
-ADD = '"add", cpp_sources="int add(int a, int b) { return a + b; }", functions=["add"]'
-# What each program does before the clock starts, and its first call.
-PROGRAMS = {
-    "FlashInfer, `page`": ("import flashinfer", "flashinfer.page.gen_page_module().build(False)"),
-    "torch, C++": ("from torch.utils.cpp_extension import load_inline", f"load_inline({ADD})"),
-    "tvm-ffi, C++": ("from tvm_ffi.cpp import load_inline", f"load_inline({ADD})"),
-    "JAX, on the CPU": (test_jax.MODEL + "\n    jax.devices()", "gradient(256)"),
-    "CuPy": (test_cupy.BUILD, "build('#define NUMBER 1')"),
-    "TileLang": (test_tilelang.KERNEL, "build(1)"),
-}
 
 
 def main() -> None:
@@ -46,22 +40,23 @@ def measure(folder: Path, before: str, call: str) -> tuple[float, float, float]:
     timed = f"started = time.perf_counter()\n{call}\nprint((time.perf_counter() - started) * 1000)"
     script = write(folder / "job.py", f"import os, time\n{textwrap.dedent(before)}\n{timed}")
     variables = BYTECODE | {
-        "PATH": f"{BIN}:{environment()['PATH']}",
+        "PATH": f"{PYTHON.parent}:{environment()['PATH']}",
         "XDG_CACHE_HOME": None,
         "HEADERS": folder,
         "ARTIFACTDB_PATH": folder / "kernels.db",
         "CUDA_HOME": cpp.cuda_home(),
-        "LIBRARY_PATH": compile_c(write(folder / "stubs/libcuda.so", ""), "").parent,
         "FLASHINFER_CUDA_ARCH_LIST": "9.0a",
         "FLASHINFER_NO_DOWNLOAD": 1,
         "TILELANG_DEFAULT_TARGET": '{"kind":"cuda","arch":"sm_90a"}',
         "JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS": 0,
     }
+    if not HAS_GPU:
+        variables["LIBRARY_PATH"] = compile_c(write(folder / "stubs/libcuda.so", ""), "").parent
 
     def first_call(home: str, mode: str | None = None) -> float:
-        prefix = [BIN / "artifactdb", "run", "--mode", mode, "--"] if mode else []
+        prefix = [PYTHON, "-m", "artifactdb", "run", "--mode", mode, "--"] if mode else []
         places = {"HOME": folder / home, "JAX_COMPILATION_CACHE_DIR": folder / home / "jax"}
-        return float(run(*prefix, BIN / "python", script, **variables, **places).stdout.split()[-1])
+        return float(run(*prefix, PYTHON, script, **variables, **places).stdout.split()[-1])
 
     cold = first_call("kept")
     first_call("builder", "normal")
