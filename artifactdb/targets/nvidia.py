@@ -1,7 +1,7 @@
 """Which GPU is current. Nothing here runs before the first look-up.
 
-A process that has initialised CUDA cannot use it in a forked child. NVML has no such effect, so it is
-asked first, and the CUDA driver only where NVML is missing or the machine's GPUs differ.
+A process that has initialised CUDA cannot use it in a forked child. NVML has no such effect, but is slow to start.
+So the CUDA driver is asked only if the program has initialised it, or if NVML is missing or the machine's GPUs differ.
 """
 
 import ctypes
@@ -12,7 +12,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any
 
-from artifactdb.system.interrupts import pass_on
+from artifactdb.system.interrupts import pass_on, tolerating
 
 # CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR and _MINOR.
 _CAPABILITY_ATTRIBUTES = (75, 76)
@@ -49,7 +49,9 @@ def driver_version() -> str | None:
 
 @functools.cache
 def _installed() -> frozenset[str]:
-    """The archs of all the machine's GPUs, from NVML. Empty if it cannot tell."""
+    """The archs of the GPUs that this process may come to use. Empty if NVML cannot tell."""
+    if _is_cuda_initialised():
+        return frozenset(_visible())
     count, handle, major, minor = ctypes.c_uint(), ctypes.c_void_p(), ctypes.c_int(), ctypes.c_int()
     archs = set()
     with _nvml() as nvml:
@@ -62,6 +64,13 @@ def _installed() -> frozenset[str]:
                 return frozenset()
             archs.add(_arch(major.value, minor.value))
     return frozenset(archs)
+
+
+def _is_cuda_initialised() -> bool:
+    with tolerating(OSError):  # The driver is not even loaded.
+        driver = ctypes.CDLL("libcuda.so.1", os.RTLD_NOLOAD)
+        return bool(driver.cuDeviceGetCount(ctypes.byref(ctypes.c_int())) == 0)
+    return False
 
 
 @contextmanager

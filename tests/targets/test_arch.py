@@ -117,12 +117,12 @@ def test_each_compiler_is_held_to_what_it_was_asked_for(kind, code, target, vari
 
 DRIVER = """
     static const int majors[] = {MAJORS};
-    int initialised, current;
+    int initialised, current, nvml_starts;
     int cuInit(int flags) { initialised = 1; return 0; }
-    int cuDeviceGetCount(int* count) { *count = 2; return 0; }
+    int cuDeviceGetCount(int* count) { *count = 2; return initialised ? 0 : 3; }
     int cuDeviceGetAttribute(int* value, int which, int device) { *value = which == 75 ? majors[device] : 0; return 0; }
     int cuCtxGetDevice(int* device) { *device = current; return 0; }
-    int nvmlInit_v2(void) { return 0; }
+    int nvmlInit_v2(void) { nvml_starts++; return 0; }
     int nvmlShutdown(void) { return 0; }
     int nvmlDeviceGetCount_v2(int* count) { *count = 2; return 0; }
     int nvmlDeviceGetHandleByIndex_v2(int index, const int** handle) { *handle = &majors[index]; return 0; }
@@ -150,7 +150,23 @@ ON_TWO_GPUS = """
     ids=["alike", "different"],
 )
 def test_each_gpu_gets_its_own_kernel_and_cuda_is_initialised_only_if_they_differ(tmp_path, majors, expected):
+    assert on_two_gpus(tmp_path, majors, ON_TWO_GPUS) == expected.split()
+
+
+@pytest.mark.parametrize(("majors", "archs"), [("9, 9", ["sm_90a", "sm_90a"]), ("8, 9", ["sm_80", "sm_90a"])])
+def test_a_program_that_has_initialised_cuda_does_not_wait_for_nvml(tmp_path, majors, archs):
+    code = """
+        import ctypes, artifactdb
+        (driver := ctypes.CDLL("libcuda.so.1")).cuInit(0)
+        for ctypes.c_int.in_dll(driver, "current").value in (0, 1):
+            print(artifactdb.Store().target.arch)
+        print(ctypes.c_int.in_dll(ctypes.CDLL("libnvidia-ml.so.1"), "nvml_starts").value)
+    """
+    assert on_two_gpus(tmp_path, majors, code) == [*archs, "0"]
+
+
+def on_two_gpus(folder, majors, code):
     """CI has no GPU, so a small C library answers in the driver's place."""
     for name in ("libcuda.so.1", "libnvidia-ml.so.1"):
-        compile_c(tmp_path / "driver.so", DRIVER.replace("MAJORS", majors)).rename(tmp_path / name)
-    assert python(ON_TWO_GPUS, LD_LIBRARY_PATH=tmp_path, CUDA_VISIBLE_DEVICES=None).split() == expected.split()
+        compile_c(folder / "driver.so", DRIVER.replace("MAJORS", majors)).rename(folder / name)
+    return python(code, LD_LIBRARY_PATH=folder, CUDA_VISIBLE_DEVICES=None).split()
