@@ -13,7 +13,10 @@ from contextlib import closing
 from pathlib import Path
 from statistics import median
 
-from artifactdb import Store
+from artifactdb import Store, kinds
+from artifactdb.core import prepare
+from artifactdb.repository.packing import BATCH_BYTES
+from artifactdb.repository.record import Record
 from artifactdb.repository.sqlite import lookup
 from benchmarks.harness import in_fresh_process, print_table, verdict
 
@@ -30,9 +33,17 @@ ROUNDS = 7
 
 
 def fill(path: Path, start: int, stop: int, size: int) -> None:
+    """As `put` would, but with many entries in one transaction."""
     with Store(path, max_size="100GB") as store:
-        for number in range(start, stop):
-            store.put((f"kernel{number % 50}", number), random.randbytes(size))
+        resolver, at_once = store.resolver, max(BATCH_BYTES // size, 1)
+
+        def record(number: int) -> Record:
+            request = resolver.request((f"kernel{number % 50}", number))
+            build = prepare.prepare(kinds.BYTES, random.randbytes(size), request.arch, resolver.archs, None)
+            return prepare.record(request, build)
+
+        for first in range(start, stop, at_once):
+            resolver.chain.local.add([record(number) for number in range(first, min(first + at_once, stop))])
 
 
 def hit_seconds(path: str, count: int, layers: list[str], in_page_cache: bool = True) -> float:
