@@ -108,7 +108,7 @@ _ALL = (
         "torch.utils.cpp_extension",
         {"torch.utils.cpp_extension": "attach"},
         ("torch",),
-        tested=("2.13.0",),
+        tested=("2.11.0", "2.13.0"),
         aliases=("torch-extensions", "cpp-extension"),
         new=True,
     ),
@@ -130,7 +130,7 @@ _ALL = (
         aliases=("flashinfer-python",),
         new=True,
     ),
-    Library("jax", "JAX", {"jax._src.compiler": "attach"}, ("jax",), tested=("0.10.2",), new=True),
+    Library("jax", "JAX", {"jax._src.compiler": "attach"}, ("jax",), tested=("0.10.2", "0.11.2"), new=True),
     Library(
         "cupy",
         "CuPy",

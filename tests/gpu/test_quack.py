@@ -1,6 +1,7 @@
 """QuACK's kernels, compiled with no GPU in sight, give torch's results when another process loads them.
 
 On a host with no CuTe compiler, ARTIFACTDB_TEST_QUACK_STORE names what `python -m tests.gpu.test_quack STORE` built.
+QuACK must be installed there too, since the entries are for one release of it.
 """
 
 import os

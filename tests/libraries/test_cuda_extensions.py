@@ -9,6 +9,16 @@ TVM_FFI = """
     source = "__global__ void fill(int* out) { *out = 1; }  int answer() { return 42; }"
     print(tvm_ffi.cpp.load_inline("filler", cuda_sources=source, functions=["answer"]).answer())
 """
+TVM_FFI_LAUNCH = """
+    import torch, tvm_ffi.cpp
+    source = '''
+        __global__ void kernel(int* out) { *out = 42; }
+        void fill(tvm::ffi::TensorView out) { kernel<<<1, 1>>>(static_cast<int*>(out.data_ptr())); }
+    '''
+    module = tvm_ffi.cpp.load_inline("filler", cuda_sources=source, functions=["fill"])
+    module.fill(out := torch.zeros(1, dtype=torch.int32, device="cuda"))
+    print(int(out))
+"""
 TORCH = """
     import torch, torch.utils.cpp_extension
     source = '''
@@ -29,5 +39,8 @@ def test_tvm_ffi_is_served_for_the_same_gpus_alone(containers):
 
 
 @pytest.mark.gpu
-def test_a_served_torch_extension_gives_the_right_number(containers):
-    assert containers.run(TORCH) == containers.frozen(TORCH) == "42"
+@pytest.mark.parametrize("job", [TORCH, TVM_FFI_LAUNCH], ids=["torch", "tvm-ffi"])
+def test_a_served_extension_gives_the_right_number(containers, job):
+    assert containers.run(job) == containers.frozen(job) == "42"
+    assert list(containers.home.rglob("*.o")) == []
+    assert containers.run(job, ARTIFACTDB_MODE="check") == "42"

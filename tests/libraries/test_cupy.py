@@ -53,7 +53,37 @@ def test_in_the_mode_off_it_keeps_its_own_cache(containers):
     assert len(list(containers.home.rglob("*.ltoir"))) == 1
 
 
+ON_THE_GPU = {
+    "expressions": "answer = (cupy.sort(-x) ** 2).sum() - cupy.cumsum(x)[-1] * 5 - x[x > 8].max() * 2",
+    "fusion": "answer = cupy.fuse(kernel_name='twice')(lambda x: cupy.sum(x + x))(x) - 48",
+    "template": """
+        source = "template <int N> __global__ void fill(long* out) { *out = N; }"
+        cupy.RawModule(code=source, name_expressions=["fill<42>"]).get_function("fill<42>")((1,), (1,), (x,))
+        answer = x[0]
+    """,
+    "nvcc": """
+        source = 'extern "C" __global__ void fill(long* out) { *out = 42; }'
+        cupy.RawKernel(source, "fill", backend="nvcc")((1,), (1,), (x,))
+        answer = x[0]
+    """,
+    "python": """
+        from cupyx import jit
+
+        @jit.rawkernel()
+        def fill(out):
+            out[0] = 42
+
+        fill[1, 1](x)
+        answer = x[0]
+    """,
+}
+
+
 @pytest.mark.gpu
-def test_a_served_kernel_gives_the_right_numbers(containers):
-    job = "import cupy; print(int((cupy.arange(10) ** 2).sum()))"
-    assert containers.run(job) == containers.frozen(job) == "285"
+@pytest.mark.parametrize("way", ON_THE_GPU)
+def test_a_served_kernel_gives_the_right_numbers(containers, way):
+    job = "import cupy; x = cupy.arange(10)", ON_THE_GPU[way], "print(int(answer))"
+    assert containers.run(*job) == containers.frozen(*job) == "42"
+    assert containers.compiles() == len(containers.entries("cupy")) > 0
+    assert list(containers.home.rglob("*.cubin")) == []
+    assert containers.run(*job, ARTIFACTDB_MODE="check") == "42"

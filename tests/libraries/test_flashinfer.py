@@ -124,7 +124,38 @@ def test_a_tuning_result_is_served_for_its_shape_but_not_to_ranks_that_might_dis
 def test_a_served_kernel_gives_the_right_numbers(containers):
     job = """
         import flashinfer, torch
-        values = torch.ones(1, 256, dtype=torch.float16, device="cuda")
-        print(round(float(flashinfer.activation.silu_and_mul(values).float().mean()), 2))
+        keys, values = torch.randn(2, 300, 4, 128, dtype=torch.float16, device="cuda")
+        query = torch.randn_like(keys[0])
+        weights = (torch.einsum("hd,nhd->hn", query.float(), keys.float()) / 128**0.5).softmax(-1)
+        attention = flashinfer.single_decode_with_kv_cache(query, keys, values)
+        torch.testing.assert_close(attention, torch.einsum("hn,nhd->hd", weights.half(), values), atol=2e-3, rtol=1e-2)
+
+        gated = torch.nn.functional.silu(query[:, :64]) * query[:, 64:]
+        torch.testing.assert_close(flashinfer.activation.silu_and_mul(query), gated, atol=2e-3, rtol=1e-2)
     """
-    assert containers.run(job) == containers.frozen(job) == "0.73"
+    containers.variables["FLASHINFER_CUDA_ARCH_LIST"] = None
+    containers.run(job)
+    containers.frozen(job)
+    containers.frozen(job, FLASHINFER_DISABLE_JIT=1, CUDA_HOME=containers.folder / "none")
+    assert [kind for _, kind in containers.entries("flashinfer")].count("built") == 2
+
+
+@pytest.mark.gpu
+def test_a_result_that_the_gpu_timed_is_served(containers):
+    job = """
+        import torch
+        from flashinfer.autotuner import AutoTuner, TunableRunner, TuningConfig, autotune
+
+        class Runner(TunableRunner):
+            def get_valid_tactics(self, inputs, profile):
+                return [0, 1, 2]
+
+            def forward(self, inputs, tactic=-1, **options):
+                for _ in range(1 if tactic == int(os.environ["FASTEST"]) else 20):
+                    inputs[0] @ inputs[0]
+
+        with autotune():
+            inputs = [torch.zeros(1024, 1024, device="cuda")]
+            print(AutoTuner.get().choose_one("gemm", [Runner()], TuningConfig(), inputs)[1])
+    """
+    assert containers.run(job, FASTEST=1) == containers.frozen(job, FASTEST=2) == "1"

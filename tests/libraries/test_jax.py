@@ -31,9 +31,13 @@ def test_a_new_container_compiles_nothing_and_gets_the_same_numbers(containers):
 
 @pytest.mark.gpu
 def test_a_served_program_gives_the_right_numbers_on_the_gpu(containers):
-    job = "print(jax.default_backend(), gradient(256))"
+    job, expected = "print(jax.default_backend(), gradient(256))", f"gpu {2.0 * 256**3}"
     containers.variables |= {"JAX_PLATFORMS": "cuda", "XLA_PYTHON_CLIENT_PREALLOCATE": "false"}
-    assert containers.run(MODEL, job) == containers.frozen(MODEL, job) == f"gpu {2.0 * 256**3}"
+    assert containers.run(MODEL, job) == expected
+    assert containers.frozen(MODEL, "jax._src.compiler.backend_compile_and_load = None", job) == expected
+    assert containers.frozen(MODEL, job, JAX_COMPILATION_CACHE_DIR=containers.folder / "own") == expected
+    assert containers.run(MODEL, job, ARTIFACTDB_MODE="check") == expected
+    assert containers.entries("jax") == [("jit_loss", "built")]
 
 
 def test_code_with_a_callback_and_a_cache_that_is_off_store_nothing(containers):

@@ -51,3 +51,15 @@ def test_kernels_that_are_built_in_parallel_are_stored(containers):
     job = "print(len(tilelang.par_compile([add(1), add(2)], out_idx=[1], num_workers=2)))"
     guarded = f"if __name__ == '__main__': {job}"
     assert containers.run(KERNEL, guarded) == containers.frozen(KERNEL, guarded) == "2"
+
+
+@pytest.mark.gpu
+def test_a_served_kernel_gives_the_right_numbers(containers):
+    job = """
+        import torch
+        values = torch.randn(128, device="cuda")
+        print(torch.equal(tilelang.compile(add(3), out_idx=[1])(values), values + 3))
+    """
+    containers.variables["TILELANG_DEFAULT_TARGET"] = None
+    assert containers.run(KERNEL, job) == containers.frozen(KERNEL, job) == "True"
+    assert containers.compiles() == 1
