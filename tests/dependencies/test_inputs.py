@@ -251,3 +251,27 @@ def test_a_memoised_helper_that_is_out_of_date_does_not_poison_the_store(load):
     module["TILE"] = 2
     assert module["kernel"]() == bytes(1)
     assert load(source, TILE=2)["kernel"]() == bytes(2)
+
+
+@pytest.mark.parametrize("read", ["TILE", "globals()['TILE']"])
+def test_a_value_that_another_thread_changes_during_the_build_is_reported(load, store, read):
+    source = f"""
+        @cached(ignore="meet")
+        def kernel():
+            meet(), meet()
+            return bytes({read})
+    """
+    barrier = threading.Barrier(2)
+    module = load(source, TILE=1, meet=barrier.wait)
+    threading.Thread(target=lambda: (barrier.wait(), module.update(TILE=2), barrier.wait())).start()
+    with pytest.warns(ArtifactDBWarning, match="kernels.TILE changed while the build was running"):
+        assert module["kernel"]() == bytes(2)
+    assert store.entries() == []
+
+
+@pytest.mark.parametrize(("name", "entries"), [("ARTIFACTDB_OTHER", 1), ("ARTIFACTDB_NOT-OURS", 2)])
+def test_our_own_variables_are_no_inputs(load, store, monkeypatch, name, entries):
+    for value in "12":
+        monkeypatch.setenv(name, value)
+        load(f"import os\nkernel = cached(lambda: os.environ[{name!r}].encode())")["kernel"]()
+    assert len(store.entries()) == entries
