@@ -57,7 +57,8 @@ class Process(NamedTuple):
     def start_time_ns(self) -> int:
         """The wall-clock time of the start, rounded up to a clock tick."""
         since_boot = (self.start_ticks + 1) * 10**9 // os.sysconf("SC_CLK_TCK")
-        return time.time_ns() - time.clock_gettime_ns(time.CLOCK_BOOTTIME) + since_boot
+        # On a busy host, a pause between the two clocks would make files from before the start seem newer than it.
+        return max(time.time_ns() - time.clock_gettime_ns(time.CLOCK_BOOTTIME) for _ in range(3)) + since_boot
 
 
 def _status(pid: int | str) -> tuple[bytes, int]:
