@@ -11,6 +11,7 @@ import os
 import sys
 import threading
 import time
+import traceback
 import weakref
 from collections.abc import Callable
 from functools import partial
@@ -23,9 +24,10 @@ T = TypeVar("T")
 
 # How long a fork waits for one lock before it lets go of the others, in case their order is the trouble.
 _BACK_OFF_S = 0.1
-# SQLAlchemy cannot be imported again after an import of it was interrupted. Signal handlers run in the main
-# thread, so these are imported in another.
+# SQLAlchemy cannot be imported again after an import of it was interrupted.
 _FRAGILE = ("sqlalchemy", "psycopg", "artifactdb.repository", "artifactdb.core.maintenance")
+# These may be the first to import their compiler, which may expect the main thread.
+_WITH_A_COMPILER = ("artifactdb.loaders.flydsl", "artifactdb.loaders.triton")
 
 
 class ForkLock:
@@ -51,7 +53,7 @@ def lazy_import(name: str) -> Any:
     module = _imported.get(name)
     if module is None or module is not sys.modules.get(name):
         on_main_thread = threading.current_thread() is threading.main_thread()
-        if name.startswith(_FRAGILE) and on_main_thread and not is_held_here(_imports.lock):
+        if on_main_thread and not is_held_here(_imports.lock) and _is_for_another_thread(name):
             _import_in_thread(name)
         module = _imported[name] = _import(name)
     return module
@@ -60,6 +62,16 @@ def lazy_import(name: str) -> Any:
 def held_here() -> list[ForkLock]:
     """Those whose lock this thread holds."""
     return [owner for owner in holding(_registry_lock, lambda: list(_registry)) if is_held_here(owner.lock)]
+
+
+def _is_for_another_thread(name: str) -> bool:
+    """Signal handlers run in the main thread. One that raises in an import can leave Python's import lock held."""
+    if name.startswith(_FRAGILE):
+        return True
+    if name in sys.modules or name in _WITH_A_COMPILER or not name.startswith("artifactdb."):
+        return False
+    # The other thread might have to wait for a module that this one is in the middle of.
+    return all(frame.f_code.co_name != "_find_and_load" for frame, _ in traceback.walk_stack(sys._getframe()))
 
 
 def _import(name: str) -> ModuleType:

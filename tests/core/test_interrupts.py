@@ -233,3 +233,23 @@ def test_ctrl_c_during_the_first_import_of_sqlalchemy_leaves_it_usable(path):
             print([entry.name for entry in store.entries()])
     """
     assert python(code, path) == "['key']"
+
+
+def test_an_interrupt_in_a_first_call_cannot_leave_pythons_import_lock_held(path):
+    code = """
+        import _imp, contextlib, sys, artifactdb
+        store = artifactdb.Store(sys.argv[1])
+        kernel = store.cached(lambda: b"code")
+
+        def handler(frame, event, function):
+            if event == "c_return" and function is _imp.acquire_lock:
+                raise KeyboardInterrupt
+
+        for call in (lambda: store.put("key", b"code"), lambda: store.get("key"), kernel):
+            sys.setprofile(handler)
+            with contextlib.suppress(KeyboardInterrupt):
+                call()
+            sys.setprofile(None)
+            print(_imp.lock_held())
+    """
+    assert python(code, path).split() == ["False"] * 3
