@@ -72,7 +72,7 @@ def hit_beside_compile(server: Postgres) -> None:
         with psycopg.connect(url):
             logins.append((time.perf_counter() - started) * 1000)
     print(f"Logging in alone takes {statistics.median(logins):.1f} ms.")
-    print(f"A process's first hit takes {statistics.median(first):.0f} ms, with importing the driver and SQLAlchemy.\n")
+    print(f"A process's first hit takes {statistics.median(first):.0f} ms, with importing the driver.\n")
 
 
 def compile_softmax(url: str) -> list[float]:
