@@ -6,6 +6,7 @@ that is not known to be local is taken to be shared, with the locks that POSIX a
 """
 
 import os
+import re
 from collections.abc import Callable
 from pathlib import Path
 from typing import NamedTuple
@@ -70,7 +71,7 @@ def mount_of(path: str | os.PathLike[str]) -> Mount:
         return Mount("unknown", Path("/"), is_network=False, locks_reach_other_hosts=True)
     # The source, between the type and the options, may be empty.
     kind, *_, options = os.fsdecode(fields[5].partition(b" - ")[2]).split(" ")
-    point = Path(os.fsdecode(fields[4].decode("unicode_escape").encode("latin-1")))
+    point = Path(os.fsdecode(re.sub(rb"\\([0-3][0-7]{2})", lambda code: bytes([int(code[1], 8)]), fields[4])))
     if kind in _SHARED:
         return Mount(kind, point, True, _SHARED[kind](set(options.split(","))))
     if kind in _LOCAL:
@@ -81,7 +82,7 @@ def mount_of(path: str | os.PathLike[str]) -> Mount:
 
 def _topmost(table: bytes, path: bytes) -> list[bytes] | None:
     """The line that serves `path`, as its id, parent's id, device, root, mount point and the rest."""
-    names = b"".join(b"\\%03o" % byte if byte in b" \t\n\\" else bytes([byte]) for byte in path).split(b"/")
+    names = re.sub(rb"[ \t\n\\]", lambda character: b"\\%03o" % character[0][0], path).split(b"/")
     points = {b"/".join(names[:count]) or b"/" for count in range(1, len(names) + 1)}
     lines = (line.split(b" ", 5) for line in table.split(b"\n"))
     on_the_way = {fields[0]: fields for fields in lines if len(fields) == 6 and fields[4] in points}
