@@ -17,6 +17,7 @@ def attach_kernels(autotune_cache: Any) -> None:
     cache = hooks.expect(autotune_cache, "LocalAutotuneCache")
     own_get = hooks.expect(cache, "get", "self, key")
     own_put = hooks.expect(cache, "put", "self, key, value")
+    config_class = hooks.expect(autotune_cache, "Config")
 
     @functools.wraps(own_get)
     def get(self: Any, key: str) -> Any:
@@ -40,7 +41,7 @@ def attach_kernels(autotune_cache: Any) -> None:
             _put(_kernel_key(key), value)
 
     cache.get, cache.put = get, put
-    _keep_through_pickle(hooks.expect(autotune_cache, "Config"))
+    _keep_through_pickle(config_class)
 
 
 def _keep_through_pickle(config_class: Any) -> None:
