@@ -12,6 +12,7 @@ from typing import Any
 
 from artifactdb.dependencies.fingerprint import file_digest
 from artifactdb.system import source_modules
+from artifactdb.toolchains import listed
 
 # A module's globals.
 Namespace = dict[str, Any]
@@ -146,18 +147,6 @@ def _has_version(top: str, namespace: Namespace) -> bool:
     return "__version__" in namespace or any(
         name.lower().endswith(".dist-info") and top in name.lower() for name in listed(root_of(namespace) or "/")
     )
-
-
-def listed(folder: str) -> tuple[str, ...]:
-    try:
-        return _listed(folder, os.stat(folder).st_ctime_ns)
-    except OSError:
-        return ()
-
-
-@functools.lru_cache(maxsize=64)
-def _listed(folder: str, changed_at: int) -> tuple[str, ...]:
-    return tuple(sorted(os.listdir(folder)))
 
 
 _is_file = functools.cache(os.path.isfile)

@@ -11,6 +11,7 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
+from artifactdb import toolchains
 from artifactdb.dependencies import edits, origins
 
 _SUFFIX = ".dist-info"
@@ -33,7 +34,7 @@ def version_of(package: str) -> str | None:
     root = origins.root_of(namespace)
     if root is None:
         return None
-    return _version(root, origins.listed(root), package, origins.label_of(namespace))
+    return _version(root, toolchains.listed(root), package, origins.label_of(namespace))
 
 
 @functools.lru_cache(maxsize=256)

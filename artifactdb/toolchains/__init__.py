@@ -66,7 +66,7 @@ def package_version(distribution: str) -> str | None:
 def _version_of_a_wheel(name: str) -> str | None:
     """None unless the first on `sys.path` that may be this distribution is the only one there, and a plain wheel."""
     for entry in map(str, sys.path):
-        found = _distributions_in(entry).get(name, [])
+        found = [each for each in _distributions_in(entry) if _name_in(each) == name]
         if len(found) == 1 and found[0].endswith(".dist-info"):
             with tolerating(OSError), open(os.path.join(entry, found[0], "METADATA"), "rb") as file:
                 lines = file.read(1024).decode(errors="replace").splitlines()[:-1]
@@ -76,19 +76,24 @@ def _version_of_a_wheel(name: str) -> str | None:
     return None
 
 
-def _distributions_in(folder: str) -> dict[str, list[str]]:
+def _name_in(folder: str) -> str:
+    return folder.rpartition(".")[0].partition("-")[0].lower().replace(".", "_")
+
+
+def _distributions_in(folder: str) -> list[str]:
+    return [name for name in listed(folder or ".") if name.endswith((".dist-info", ".egg-info"))]
+
+
+def listed(folder: str) -> tuple[str, ...]:
+    """The names in a folder, which is read again only when it has changed."""
     with tolerating(OSError, ValueError):
-        return _by_name(os.path.abspath(folder), os.stat(folder or ".").st_ctime_ns)
-    return {}
+        return _listed(os.path.abspath(folder), os.stat(folder).st_ctime_ns)
+    return ()
 
 
 @functools.lru_cache(maxsize=64)
-def _by_name(folder: str, changed_at: int) -> dict[str, list[str]]:
-    found: dict[str, list[str]] = {}
-    for each in os.listdir(folder):
-        if each.endswith((".dist-info", ".egg-info")):
-            found.setdefault(each.rpartition(".")[0].partition("-")[0].lower().replace(".", "_"), []).append(each)
-    return found
+def _listed(folder: str, changed_at: int) -> tuple[str, ...]:
+    return tuple(sorted(os.listdir(folder)))
 
 
 def variables(names: Iterable[str]) -> dict[str, str]:
