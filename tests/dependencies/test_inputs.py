@@ -38,7 +38,7 @@ KERNELS = """
         ("RANK", "kernels:RANK"),
         ("RANK, args.rank", "RANK, args.rank"),
         ("RANK, args.rank", ["RANK", "args.rank"]),
-        ("RANK, args.rank", {"RANK", "rank"}),
+        pytest.param("RANK, args.rank", {"RANK", "rank"}, id="a set"),  # Its text differs between processes.
         ("OPTIONS['rank']", "OPTIONS['rank']"),
         ("OPTIONS['rank']", 'OPTIONS["rank"]'),
         ("OPTIONS['rank']", "OPTIONS.rank"),
