@@ -12,7 +12,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any
 
-from artifactdb.system.interrupts import pass_on, tolerating
+from artifactdb.system.interrupts import tolerating
 
 # CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR and _MINOR.
 _CAPABILITY_ATTRIBUTES = (75, 76)
@@ -36,7 +36,7 @@ def are_mixed() -> bool:
 
 def driver_cuda_major() -> int | None:
     """The newest major CUDA version that the driver supports. This does not initialise it."""
-    driver, version = _library("libcuda.so.1"), ctypes.c_int()
+    driver, version = _driver(), ctypes.c_int()
     return version.value // 1000 if driver and driver.cuDriverGetVersion(ctypes.byref(version)) == 0 else None
 
 
@@ -67,16 +67,14 @@ def _installed() -> frozenset[str]:
 
 
 def _is_cuda_initialised() -> bool:
-    with tolerating(OSError):  # The driver is not even loaded.
-        driver = ctypes.CDLL("libcuda.so.1", os.RTLD_NOLOAD)
-        return bool(driver.cuDeviceGetCount(ctypes.byref(ctypes.c_int())) == 0)
-    return False
+    driver = _driver(os.RTLD_NOLOAD)
+    return bool(driver and driver.cuDeviceGetCount(ctypes.byref(ctypes.c_int())) == 0)
 
 
 @contextmanager
 def _nvml() -> Iterator[Any]:
     """NVML, started for the length of a block. None where it is missing or does not start."""
-    nvml = _library("libnvidia-ml.so.1")
+    nvml = _library("libnvidia-ml.so.1", "nvmlInit_v2")
     if not nvml or nvml.nvmlInit_v2() != 0:
         yield None
         return
@@ -89,7 +87,7 @@ def _nvml() -> Iterator[Any]:
 @functools.cache
 def _visible() -> tuple[str, ...]:
     """The arch of each CUDA device, by ordinal."""
-    driver, count = _library("libcuda.so.1"), ctypes.c_int()
+    driver, count = _driver(), ctypes.c_int()
     if not driver or driver.cuInit(0) or driver.cuDeviceGetCount(ctypes.byref(count)):
         return ()
     archs = []
@@ -108,7 +106,7 @@ def _current_ordinal() -> int:
     if cuda and cuda.is_initialized():
         return int(cuda.current_device())
     device = ctypes.c_int()
-    return device.value if _library("libcuda.so.1").cuCtxGetDevice(ctypes.byref(device)) == 0 else 0
+    return device.value if _driver().cuCtxGetDevice(ctypes.byref(device)) == 0 else 0
 
 
 def _arch(major: int, minor: int) -> str:
@@ -116,10 +114,14 @@ def _arch(major: int, minor: int) -> str:
     return f"sm_{major}{minor}{'a' if major >= 9 else ''}"
 
 
+def _driver(mode: int = ctypes.DEFAULT_MODE) -> Any:
+    return _library("libcuda.so.1", "cuInit", mode)
+
+
 @functools.cache
-def _library(name: str) -> Any:
-    try:
-        return ctypes.CDLL(name)
-    except OSError as error:
-        pass_on(error)
-        return None
+def _library(name: str, function: str, mode: int = ctypes.DEFAULT_MODE) -> Any:
+    """None if it is missing, or lacks `function`: a build host may have an empty library in its place, to link with."""
+    with tolerating(OSError):
+        library = ctypes.CDLL(name, mode)
+        return library if hasattr(library, function) else None
+    return None

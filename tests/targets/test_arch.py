@@ -165,8 +165,23 @@ def test_a_program_that_has_initialised_cuda_does_not_wait_for_nvml(tmp_path, ma
     assert on_two_gpus(tmp_path, majors, code) == [*archs, "0"]
 
 
+@pytest.mark.parametrize("before", ["", "ctypes.CDLL('libcuda.so.1')"], ids=["not loaded", "loaded"])
+def test_an_empty_library_in_the_drivers_place_means_no_gpu(tmp_path, before):
+    code = f"""
+        import ctypes, artifactdb
+        {before}
+        store = artifactdb.Store()
+        print(store.target.arch, store.cached(lambda: b"built")().decode())
+    """
+    assert with_driver(tmp_path, "", code) == ["None", "built"]
+
+
 def on_two_gpus(folder, majors, code):
+    return with_driver(folder, DRIVER.replace("MAJORS", majors), code)
+
+
+def with_driver(folder, source, code):
     """CI has no GPU, so a small C library answers in the driver's place."""
     for name in ("libcuda.so.1", "libnvidia-ml.so.1"):
-        compile_c(folder / "driver.so", DRIVER.replace("MAJORS", majors)).rename(folder / name)
+        compile_c(folder / "driver.so", source).rename(folder / name)
     return python(code, LD_LIBRARY_PATH=folder, CUDA_VISIBLE_DEVICES=None).split()
